@@ -1,1 +1,5 @@
-//! boot
+//! Turns Linux hosts into a standard kubeadm Kubernetes cluster over SSH, and keeps it that way.
+
+pub mod error;
+pub mod local;
+pub mod shell;

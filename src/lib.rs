@@ -3,4 +3,5 @@
 pub mod error;
 pub mod event;
 pub mod local;
+pub mod pki;
 pub mod shell;

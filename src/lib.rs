@@ -5,3 +5,4 @@ pub mod event;
 pub mod local;
 pub mod pki;
 pub mod shell;
+pub mod template;

@@ -35,3 +35,8 @@ folder_name_host() {
   config=$(folder_path)/ssh_config
   grep -qxF "Host $1" "$config" || sed -i "/^Host \*$/i Host $1\n  HostName $(address "$1")\n" "$config"
 }
+
+# Leaves boot's own known_hosts alone, so that boot sees the key change.
+folder_forget_key() {
+  sed -i "/^\($(address "$1")\|$(address6 "$1")\)[ ,]/d" "$(folder_path)/lab_host_keys"
+}

@@ -46,6 +46,7 @@ power_off() {
   is_running "$1" || return 0
   docker kill "$(container "$1")" >/dev/null
   docker wait "$(container "$1")" >/dev/null
+  rm -f "$LAB_STATE/cut/$1"
 }
 
 power_on() {

@@ -5,4 +5,5 @@ pub mod event;
 pub mod local;
 pub mod pki;
 pub mod shell;
+pub mod ssh;
 pub mod template;

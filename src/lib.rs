@@ -2,6 +2,7 @@
 
 pub mod error;
 pub mod event;
+pub mod kube;
 pub mod local;
 pub mod pki;
 pub mod shell;

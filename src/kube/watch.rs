@@ -1,0 +1,168 @@
+//! One watch on the nodes, shared by every host that waits for its own.
+
+use std::collections::BTreeMap;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::WatchEvent;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::Kube;
+use super::run::Place;
+use crate::error::{Cause, Error, Kind, Result};
+
+/// The server ends each watch after this time, which bounds the life of one that has gone silent.
+const PATH: &str = "/api/v1/nodes?watch=true&timeoutSeconds=120";
+const RESTART_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+struct Seen {
+    nodes: BTreeMap<String, Node>,
+    /// Why the watcher has ended for good.
+    ended: Option<Error>,
+}
+
+/// Dropping it stops the task, and so kubectl.
+#[derive(Default)]
+pub struct Watcher(Mutex<Option<(watch::Receiver<Seen>, DropGuard)>>);
+
+impl Watcher {
+    fn subscribe(&self, place: &Arc<Place>) -> watch::Receiver<Seen> {
+        let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        running.take_if(|(seen, _)| seen.borrow().ended.is_some());
+        let (seen, _) = running.get_or_insert_with(|| {
+            let (sender, receiver) = watch::channel(Seen::default());
+            let stop = CancellationToken::new();
+            let task = keep_watching(Arc::clone(place), sender);
+            tokio::spawn(stop.clone().run_until_cancelled_owned(task));
+            (receiver, stop.drop_guard())
+        });
+        seen.clone()
+    }
+}
+
+async fn keep_watching(place: Arc<Place>, seen: watch::Sender<Seen>) {
+    loop {
+        let ended = watch_once(&place, &seen).await.err();
+        let ended = ended.filter(|error| error.kind == Kind::Link);
+        let last = ended.is_some();
+        // The next watch starts with every node, and says nothing of those deleted meanwhile.
+        seen.send_replace(Seen {
+            nodes: BTreeMap::new(),
+            ended,
+        });
+        if last {
+            return;
+        }
+        tokio::time::sleep(RESTART_PAUSE).await;
+    }
+}
+
+async fn watch_once(place: &Place, seen: &watch::Sender<Seen>) -> Result<()> {
+    let (before, kubectl) = place.launch("kubectl");
+    // Neither sshd nor a dying boot signals kubectl, so the end of stdin has to.
+    let script = format!(
+        "{before}exec 3<&0\n\
+        {kubectl} get --raw '{PATH}' 2>/dev/null & watch=$!\n\
+        {{ read -r _ <&3; kill $watch; }} >/dev/null 2>&1 & guard=$!\n\
+        wait $watch; kill $guard 2>/dev/null\n"
+    );
+    match place {
+        Place::Host { connection, .. } => {
+            let mut process = connection.spawn(&script).await?;
+            while let Some(line) = process.next_line().await? {
+                note(seen, &line);
+            }
+        }
+        Place::Local { .. } => {
+            let mut child = Command::new("sh")
+                .args(["-c", &script])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn()
+                .or_failed("cannot run sh")?;
+            let Some(stdout) = child.stdout.take() else {
+                return Ok(());
+            };
+            let mut lines = BufReader::new(stdout).lines();
+            while let Some(line) = lines.next_line().await.or_failed("cannot read kubectl")? {
+                note(seen, &line);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn note(seen: &watch::Sender<Seen>, line: &str) {
+    let name = |node: &Node| node.metadata.name.clone().unwrap_or_default();
+    seen.send_modify(|seen| match serde_json::from_str(line) {
+        Ok(WatchEvent::Added(node) | WatchEvent::Modified(node)) => {
+            seen.nodes.insert(name(&node), node);
+        }
+        Ok(WatchEvent::Deleted(node)) => {
+            seen.nodes.remove(&name(&node));
+        }
+        // After an error the server ends the watch, and a new one starts.
+        _ => {}
+    });
+}
+
+impl Kube {
+    /// Waits until the node passes `test`. `what` ends the sentence "waited 5m for NAME ...",
+    /// as `to be Ready` does.
+    pub async fn wait_for_node(
+        &self,
+        name: &str,
+        what: &str,
+        limit: Duration,
+        test: impl Fn(&Node) -> bool + Send,
+    ) -> Result<Node> {
+        let mut seen = self.watcher.subscribe(&self.place);
+        let deadline = tokio::time::Instant::now() + limit;
+        loop {
+            {
+                let seen = seen.borrow_and_update();
+                if let Some(error) = &seen.ended {
+                    return Err(error.clone());
+                }
+                if let Some(node) = seen.nodes.get(name).filter(|node| test(node)) {
+                    return Ok(node.clone());
+                }
+            }
+            let changed = tokio::time::timeout_at(deadline, seen.changed()).await;
+            if !matches!(changed, Ok(Ok(()))) {
+                break;
+            }
+        }
+        let limit = humantime::format_duration(limit);
+        let late = format!("waited {limit} for {name} {what}");
+        // Asking directly also finds the reason when it is the API that is down.
+        let cause = match self.get::<Node>(&format!("/api/v1/nodes/{name}")).await {
+            Err(error) => return Err(error.within(late)),
+            Ok(Some(node)) if test(&node) => return Ok(node),
+            Ok(Some(node)) => match ready(&node).and_then(|ready| ready.message.as_ref()) {
+                Some(message) => format!("the node says: {message}"),
+                None => "the node has reported no status".to_owned(),
+            },
+            Ok(None) => "the node has not registered".to_owned(),
+        };
+        Err(Error::failed(late)
+            .because(cause)
+            .with_hint(format!("see `journalctl -u kubelet` on {name}")))
+    }
+}
+
+fn ready(node: &Node) -> Option<&NodeCondition> {
+    let conditions = node.status.as_ref()?.conditions.as_ref()?;
+    conditions.iter().find(|found| found.type_ == "Ready")
+}
+
+pub fn is_ready(node: &Node) -> bool {
+    ready(node).is_some_and(|ready| ready.status == "True")
+}

@@ -1,10 +1,12 @@
 //! Turns Linux hosts into a standard kubeadm Kubernetes cluster over SSH, and keeps it that way.
 
+pub mod config;
 pub mod error;
 pub mod event;
 pub mod kube;
 pub mod local;
 pub mod pki;
+pub mod release;
 pub mod shell;
 pub mod ssh;
 pub mod template;

@@ -14,7 +14,7 @@ use crate::release::{Mirrors, Wanted};
 /// A pass-through table, in upstream's own key names.
 pub type Table = Map<String, Value>;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Config {
     pub name: String,
     pub kubernetes: Wanted,
@@ -99,7 +99,7 @@ pub enum Window {
     Percent(u8),
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ssh {
     pub user: Option<String>,
     pub port: Option<u16>,
@@ -111,7 +111,7 @@ pub struct Ssh {
     pub wait: Option<Duration>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Network {
     pub cni: Cni,
     /// One subnet, or one of each family. The first is the primary.
@@ -129,7 +129,7 @@ pub enum Cni {
     None,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Role {
     ControlPlane,
     #[default]
@@ -144,7 +144,7 @@ pub struct Target {
     pub port: Option<u16>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Host {
     pub target: Target,
     /// The Node's name. When unset it is the host's own host name, in lower case.
@@ -169,13 +169,13 @@ pub struct Taint {
 }
 
 /// `roles = [...]` and `hosts = [...]` (names or globs). Empty selects every host.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Selector {
     pub roles: Vec<Role>,
     pub hosts: Vec<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FileEntry {
     pub path: String,
     /// `user[:group]`; `root:root` by default.
@@ -201,7 +201,7 @@ pub enum Encoding {
 }
 
 /// `content = "..."`, or `from = { file | env | command | secret | config_map = ... }`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Source {
     Inline(String),
     File(PathBuf),
@@ -212,7 +212,7 @@ pub enum Source {
     ConfigMap(ObjectKey),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ObjectKey {
     pub namespace: String,
     pub name: String,
@@ -221,13 +221,13 @@ pub struct ObjectKey {
     pub kubeconfig: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Hooks {
     pub pre_kubeadm: Vec<String>,
     pub post_kubeadm: Vec<String>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct AddonSettings {
     pub enabled: Option<bool>,
     pub version: Option<String>,
@@ -236,7 +236,7 @@ pub struct AddonSettings {
     pub prune_data: bool,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Containerd {
     pub version: Option<Version>,
     pub runc_version: Option<Version>,
@@ -244,14 +244,14 @@ pub struct Containerd {
     pub config: Table,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Proxy {
     pub http: Option<String>,
     pub https: Option<String>,
     pub no_proxy: Vec<String>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Registry {
     /// URLs, tried in order before the registry itself.
     pub mirrors: Vec<String>,
@@ -262,7 +262,7 @@ pub struct Registry {
     pub password: Option<Source>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Downloads {
     /// The workstation downloads each file once and uploads it.
     pub push: bool,
@@ -270,7 +270,7 @@ pub struct Downloads {
     pub mirrors: Mirrors,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Kubeadm {
     pub cluster: Table,
     pub init: Table,

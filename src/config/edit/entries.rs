@@ -1,0 +1,175 @@
+//! The list of hosts in a document, whether written as `[[hosts]]` or as `hosts = [{ ... }]`.
+//!
+//! Every document here has passed `Config::parse`, so each entry is a table with a valid target.
+
+use toml_edit::visit_mut::{self, VisitMut};
+use toml_edit::{Array, ArrayOfTables, Decor, DocumentMut, Item, Table, TableLike, Value};
+
+use super::set;
+use crate::config::range;
+use crate::error::Result;
+
+pub fn get(document: &mut DocumentMut, position: usize) -> &mut dyn TableLike {
+    let entry = document["hosts"][position].as_table_like_mut();
+    entry.expect("a checked entry is a table")
+}
+
+/// Adds an entry after the last one.
+pub fn push(document: &mut DocumentMut, mut entry: Table) {
+    if let Some(list) = document.get_mut("hosts").and_then(Item::as_array_mut) {
+        if !list.is_empty() {
+            return insert_inline(list, list.len(), entry.into_inline_table().into());
+        }
+        document.remove("hosts");
+    }
+    let mut last = None;
+    each_table(document.as_item_mut(), |table| {
+        last = last.max(table.position())
+    });
+    let mut last_host = None;
+    if let Some(hosts) = document.get_mut("hosts") {
+        each_table(hosts, |table| last_host = last_host.max(table.position()));
+    }
+    if last_host.is_none() || last_host == last {
+        // Comments that end the file belong to what is above them, so the entry goes below.
+        let above = document
+            .trailing()
+            .as_str()
+            .unwrap_or_default()
+            .trim_end()
+            .to_owned();
+        let gap = if above.is_empty() { "\n" } else { "\n\n" };
+        entry.decor_mut().set_prefix(above + gap);
+        entry.set_position(Some(last.unwrap_or(0) + 1));
+        document.set_trailing("");
+    }
+    let hosts = document
+        .entry("hosts")
+        .or_insert(ArrayOfTables::new().into());
+    if let Some(tables) = hosts.as_array_of_tables_mut() {
+        tables.push(entry);
+    }
+}
+
+/// Gives the host at `index` an entry of its own, and returns that entry's position.
+pub fn isolate(document: &mut DocumentMut, index: usize) -> Result<usize> {
+    let (position, patterns, own) = split(document, index)?;
+    spread(document, position, &patterns);
+    Ok(position + own)
+}
+
+pub fn remove(document: &mut DocumentMut, index: usize) -> Result<()> {
+    let (position, mut patterns, own) = split(document, index)?;
+    patterns.remove(own);
+    if !patterns.is_empty() {
+        spread(document, position, &patterns);
+        return Ok(());
+    }
+    match &mut document["hosts"] {
+        Item::ArrayOfTables(tables) => {
+            let removed = tables.remove(position);
+            keep_comments(document, &removed);
+        }
+        Item::Value(Value::Array(list)) => drop(list.remove(position)),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The position of the entry that holds the host at `index`, and that entry's target split around it.
+fn split(document: &DocumentMut, mut index: usize) -> Result<(usize, Vec<String>, usize)> {
+    let mut position = 0;
+    loop {
+        let target = document["hosts"][position]["target"]
+            .as_str()
+            .unwrap_or_default();
+        let count = range::expand(target)?.len();
+        if index < count {
+            let (patterns, own) = range::isolate(target, index)?;
+            return Ok((position, patterns, own));
+        }
+        (position, index) = (position + 1, index - count);
+    }
+}
+
+/// Turns one entry into as many as there are `targets`, alike in all else.
+fn spread(document: &mut DocumentMut, position: usize, targets: &[String]) {
+    for _ in 1..targets.len() {
+        let mut copy = document["hosts"][position].clone();
+        // A table with no position is written right after the one before it.
+        each_table(&mut copy, |table| {
+            table.set_position(None);
+            *table.decor_mut() = Decor::default();
+        });
+        match (&mut document["hosts"], copy) {
+            (Item::ArrayOfTables(tables), Item::Table(copy)) => tables.insert(position + 1, copy),
+            (Item::Value(Value::Array(list)), Item::Value(copy)) => {
+                insert_inline(list, position + 1, copy)
+            }
+            _ => {}
+        }
+    }
+    for (offset, target) in targets.iter().enumerate() {
+        let entry = get(document, position + offset);
+        if entry.get("target").and_then(Item::as_str) != Some(target) {
+            set(entry, "target", target.into());
+        }
+    }
+}
+
+/// Inserts after an item, on a line of its own if that item has one.
+fn insert_inline(list: &mut Array, position: usize, item: Value) {
+    let before = list
+        .get(position - 1)
+        .map_or("", |item| prefix(item.decor()));
+    let indent = before
+        .rfind('\n')
+        .map_or(" ", |newline| &before[newline..])
+        .to_owned();
+    list.insert_formatted(position, item.decorated(indent, ""));
+}
+
+/// A comment right above a removed entry goes with it. One that a blank line sets apart stays.
+fn keep_comments(document: &mut DocumentMut, removed: &Table) {
+    let above = prefix(removed.decor());
+    let kept = above.rfind("\n\n").map_or("", |gap| &above[..=gap]);
+    if kept.trim().is_empty() {
+        return;
+    }
+    let mut next = None;
+    each_table(document.as_item_mut(), |table| {
+        if table.position() > removed.position() && (next.is_none() || table.position() < next) {
+            next = table.position();
+        }
+    });
+    if next.is_none() {
+        let trailing = document.trailing().as_str().unwrap_or_default();
+        return document.set_trailing(format!("{kept}{trailing}"));
+    }
+    each_table(document.as_item_mut(), |table| {
+        if table.position() == next {
+            let joined = format!("{kept}{}", prefix(table.decor()));
+            table.decor_mut().set_prefix(joined);
+        }
+    });
+}
+
+fn prefix(decor: &Decor) -> &str {
+    decor
+        .prefix()
+        .and_then(|raw| raw.as_str())
+        .unwrap_or_default()
+}
+
+fn each_table(item: &mut Item, action: impl FnMut(&mut Table)) {
+    struct Each<F>(F);
+
+    impl<F: FnMut(&mut Table)> VisitMut for Each<F> {
+        fn visit_table_mut(&mut self, table: &mut Table) {
+            (self.0)(table);
+            visit_mut::visit_table_mut(self, table);
+        }
+    }
+
+    Each(action).visit_item_mut(item);
+}

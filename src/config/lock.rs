@@ -1,0 +1,116 @@
+//! `boot.lock`: exact versions, digests, and which cluster this folder stands for.
+
+use std::collections::BTreeMap;
+
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use super::Folder;
+use super::document::{Document, FORMAT, SIZE_LIMIT};
+use super::folder::rewrite;
+use crate::error::{Cause, Result};
+use crate::local;
+use crate::release::{Arch, Artifact, Versions, is_sha256};
+
+const HEADER: &str = "# Written by boot. Commit it; `boot lock update` moves the versions.\n";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Lock {
+    format: u32,
+    pub cluster: Option<ClusterPin>,
+    pub versions: Option<Versions>,
+    /// The version of each add-on.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub addons: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    digests: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterPin {
+    pub id: String,
+    pub ca_sha256: Option<String>,
+    pub endpoint: Option<String>,
+}
+
+impl Default for Lock {
+    fn default() -> Self {
+        Self {
+            format: FORMAT,
+            cluster: None,
+            versions: None,
+            addons: BTreeMap::new(),
+            digests: BTreeMap::new(),
+        }
+    }
+}
+
+impl Lock {
+    /// A folder without the file has pinned nothing yet.
+    pub fn load(folder: &Folder) -> Result<Self> {
+        match local::read_text(&folder.lock_file(), SIZE_LIMIT)? {
+            Some(text) => {
+                Self::parse(&text).map_err(|e| e.or_hint("restore boot.lock from version control"))
+            }
+            None => Ok(Self::default()),
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let document = Document::new(text, "boot.lock");
+        let mut lock: Self = document.read(&[])?;
+        for (key, digest) in &mut lock.digests {
+            if !is_sha256(digest) {
+                return Err(document
+                    .root()
+                    .at("digests")
+                    .at(key)
+                    .error("this is not a SHA-256 digest"));
+            }
+            digest.make_ascii_lowercase();
+        }
+        Ok(lock)
+    }
+
+    /// Reads the file afresh, applies `change`, and writes it if that changed anything. Other boot
+    /// processes wait meanwhile, so `change` must be quick and must not edit the folder itself.
+    pub fn edit<T>(folder: &Folder, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let _held = local::lock_folder(folder.root())?;
+        let before = Self::load(folder)?;
+        let mut after = before.clone();
+        let outcome = change(&mut after)?;
+        if after != before {
+            let text =
+                HEADER.to_owned() + &toml::to_string(&after).or_failed("cannot write boot.lock")?;
+            Self::parse(&text)?;
+            rewrite(&folder.lock_file(), &text)?;
+        }
+        Ok(outcome)
+    }
+
+    pub fn digest(&self, artifact: Artifact, version: &Version, arch: Arch) -> Option<&str> {
+        self.digests
+            .get(&key(artifact, version, arch))
+            .map(String::as_str)
+    }
+
+    pub fn set_digest(
+        &mut self,
+        artifact: Artifact,
+        version: &Version,
+        arch: Arch,
+        digest: String,
+    ) {
+        self.digests.insert(key(artifact, version, arch), digest);
+    }
+
+    pub fn clear_digests(&mut self) {
+        self.digests.clear();
+    }
+}
+
+fn key(artifact: Artifact, version: &Version, arch: Arch) -> String {
+    format!("{}/{version}/{arch}", artifact.name())
+}

@@ -1,0 +1,30 @@
+//! The cluster folder: `cluster.toml`, `boot.lock` and the user's own steps.
+//!
+//! `shape` is the file as serde sees it, `check` turns that into the plain data of `model`, and
+//! `document` points errors at the line that caused them.
+
+mod check;
+mod document;
+pub mod edit;
+mod excerpt;
+mod folder;
+mod lenient;
+mod lock;
+mod merge;
+mod model;
+mod names;
+mod range;
+mod select;
+mod shape;
+mod spelling;
+mod target;
+pub mod user_steps;
+mod values;
+mod warnings;
+
+pub use document::from_toml;
+pub use folder::Folder;
+pub use lock::{ClusterPin, Lock};
+pub use merge::merge;
+pub use model::*;
+pub use spelling::suggest;

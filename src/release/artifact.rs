@@ -1,0 +1,226 @@
+//! The files that boot downloads, and where upstream keeps them and their checksums.
+
+use std::fmt;
+use std::str::FromStr;
+
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use super::row;
+use crate::error::{Error, Result};
+
+const RUNC: Version = Version::new(1, 4, 3);
+const CNI_PLUGINS: Version = Version::new(1, 9, 1);
+const HELM: Version = Version::new(4, 1, 4);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Arch {
+    Amd64,
+    Arm64,
+}
+
+impl Arch {
+    /// From the output of `uname -m`. Go's names are accepted too.
+    pub fn from_uname(machine: &str) -> Option<Self> {
+        match machine.trim().to_ascii_lowercase().as_str() {
+            "x86_64" | "amd64" => Some(Self::Amd64),
+            "aarch64" | "arm64" => Some(Self::Arm64),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        })
+    }
+}
+
+impl FromStr for Arch {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::from_uname(text).ok_or_else(|| {
+            Error::usage(format!("{text:?} is not a supported architecture"))
+                .because("use amd64 or arm64")
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Artifact {
+    Kubeadm,
+    Kubelet,
+    Kubectl,
+    /// The static build, which does not depend on the host's glibc.
+    Containerd,
+    Runc,
+    CniPlugins,
+    Helm,
+}
+
+impl Artifact {
+    pub const ALL: [Self; 7] = [
+        Self::Kubeadm,
+        Self::Kubelet,
+        Self::Kubectl,
+        Self::Containerd,
+        Self::Runc,
+        Self::CniPlugins,
+        Self::Helm,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kubeadm => "kubeadm",
+            Self::Kubelet => "kubelet",
+            Self::Kubectl => "kubectl",
+            Self::Containerd => "containerd",
+            Self::Runc => "runc",
+            Self::CniPlugins => "cni-plugins",
+            Self::Helm => "helm",
+        }
+    }
+
+    pub fn file_name(self, version: &Version, arch: Arch) -> String {
+        match self {
+            Self::Kubeadm | Self::Kubelet | Self::Kubectl => self.name().to_owned(),
+            Self::Containerd => format!("containerd-static-{version}-linux-{arch}.tar.gz"),
+            Self::Runc => format!("runc.{arch}"),
+            Self::CniPlugins => format!("cni-plugins-linux-{arch}-v{version}.tgz"),
+            Self::Helm => format!("helm-v{version}-linux-{arch}.tar.gz"),
+        }
+    }
+
+    fn folder(self, version: &Version, arch: Arch, mirrors: &Mirrors) -> String {
+        let github = |mirror, repository: &str| {
+            let upstream = format!("https://github.com/{repository}/releases/download");
+            format!("{}/v{version}", base(mirror, &upstream))
+        };
+        match self {
+            Self::Kubeadm | Self::Kubelet | Self::Kubectl => {
+                format!(
+                    "{}/v{version}/bin/linux/{arch}",
+                    mirrors.kubernetes_releases()
+                )
+            }
+            Self::Containerd => github(&mirrors.containerd, "containerd/containerd"),
+            Self::Runc => github(&mirrors.runc, "opencontainers/runc"),
+            Self::CniPlugins => github(&mirrors.cni_plugins, "containernetworking/plugins"),
+            Self::Helm => base(&mirrors.helm, "https://get.helm.sh").to_owned(),
+        }
+    }
+
+    pub fn url(self, version: &Version, arch: Arch, mirrors: &Mirrors) -> String {
+        let folder = self.folder(version, arch, mirrors);
+        format!("{folder}/{}", self.file_name(version, arch))
+    }
+
+    pub fn checksum_url(self, version: &Version, arch: Arch, mirrors: &Mirrors) -> String {
+        let url = self.url(version, arch, mirrors);
+        match self {
+            Self::Runc => format!("{}/runc.sha256sum", self.folder(version, arch, mirrors)),
+            Self::Containerd | Self::Helm => format!("{url}.sha256sum"),
+            _ => format!("{url}.sha256"),
+        }
+    }
+
+    /// Finds this file's digest in a bare hash or in `sha256sum` lines, signed or not.
+    pub fn parse_checksum(self, text: &str, version: &Version, arch: Arch) -> Result<String> {
+        let file = self.file_name(version, arch);
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let listed = text.lines().find_map(|line| {
+            let (digest, path) = line.trim().split_once(char::is_whitespace)?;
+            let name = path
+                .trim_start_matches([' ', '\t', '*'])
+                .rsplit('/')
+                .next()?;
+            (name == file && is_sha256(digest)).then_some(digest)
+        });
+        let digest = listed.or(is_sha256(text).then_some(text));
+        digest.map(str::to_ascii_lowercase).ok_or_else(|| {
+            let cause = match text.chars().next() {
+                None => "the checksum file is empty",
+                Some('<') => "the server sent a web page instead of a checksum file",
+                Some(_) => "the checksum file does not list it",
+            };
+            Error::failed(format!("no SHA-256 digest for {file} {version}"))
+                .because(cause)
+                .with_hint("check that this version exists, and any proxy or [downloads.mirrors]")
+        })
+    }
+}
+
+/// Whether `text` is 64 hexadecimal digits.
+pub fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn base<'a>(mirror: &'a Option<String>, upstream: &'a str) -> &'a str {
+    mirror.as_deref().unwrap_or(upstream).trim_end_matches('/')
+}
+
+/// Base URLs that replace upstream's.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of base URLs")]
+pub struct Mirrors {
+    /// Replaces `https://dl.k8s.io`.
+    pub kubernetes: Option<String>,
+    /// Replaces `https://github.com/containerd/containerd/releases/download`.
+    pub containerd: Option<String>,
+    /// Replaces `https://github.com/opencontainers/runc/releases/download`.
+    pub runc: Option<String>,
+    /// Replaces `https://github.com/containernetworking/plugins/releases/download`.
+    pub cni_plugins: Option<String>,
+    /// Replaces `https://get.helm.sh`.
+    pub helm: Option<String>,
+}
+
+impl Mirrors {
+    /// The text file that names the newest patch of a minor.
+    pub fn stable_url(&self, minor: u64) -> String {
+        format!("{}/stable-1.{minor}.txt", self.kubernetes_releases())
+    }
+
+    fn kubernetes_releases(&self) -> String {
+        format!("{}/release", base(&self.kubernetes, "https://dl.k8s.io"))
+    }
+}
+
+/// The exact version of everything that boot downloads.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Versions {
+    pub kubernetes: Version,
+    pub containerd: Version,
+    pub runc: Version,
+    pub cni_plugins: Version,
+    pub helm: Version,
+}
+
+impl Versions {
+    pub fn defaults(kubernetes: Version) -> Self {
+        let containerd = row(kubernetes.minor).containerd;
+        Self {
+            kubernetes,
+            containerd: containerd.parse().expect("a test parses every row"),
+            runc: RUNC,
+            cni_plugins: CNI_PLUGINS,
+            helm: HELM,
+        }
+    }
+
+    pub fn of(&self, artifact: Artifact) -> &Version {
+        match artifact {
+            Artifact::Kubeadm | Artifact::Kubelet | Artifact::Kubectl => &self.kubernetes,
+            Artifact::Containerd => &self.containerd,
+            Artifact::Runc => &self.runc,
+            Artifact::CniPlugins => &self.cni_plugins,
+            Artifact::Helm => &self.helm,
+        }
+    }
+}

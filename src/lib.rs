@@ -8,5 +8,6 @@ pub mod local;
 pub mod pki;
 pub mod release;
 pub mod shell;
+pub mod ui;
 pub mod ssh;
 pub mod template;

@@ -30,7 +30,7 @@ pub fn clean(bytes: &[u8]) -> Result<String> {
     })?;
     // Files joined with `cat` have a mark at the start of each part.
     let lines = text
-        .lines()
+        .split(['\r', '\n'])
         .map(|l| l.trim_start_matches('\u{feff}').trim());
     let lines = lines.filter(|line| !line.is_empty());
     Ok(lines.flat_map(|line| [line, "\n"]).collect())
@@ -43,6 +43,11 @@ pub fn blocks(bytes: &[u8]) -> Result<Vec<Block>> {
     let mut blocks = Vec::new();
     while let Some(label) = lines.find_map(|l| l.strip_prefix("-----BEGIN ")?.strip_suffix("-----"))
     {
+        // Otherwise the label would hold the whole block, and errors would quote a key.
+        if label.contains("-----") {
+            return Err(Error::usage("the PEM text has lost its line breaks")
+                .with_hint("put the BEGIN and END markers on lines of their own"));
+        }
         let end = format!("-----END {label}-----");
         let mut body = String::new();
         loop {

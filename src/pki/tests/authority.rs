@@ -94,6 +94,10 @@ fn an_unusable_ca_is_refused_with_its_cause() {
             run("ec -in ca.key -aes128 -passout pass:test"),
             "is encrypted",
         ),
+        (
+            run("pkey -in ca.key").replace('\n', " "),
+            "lost its line breaks",
+        ),
         (run(P256), "does not match"),
         (run(P256)[..150].to_owned(), "has no END line"),
         (run("genrsa 1024"), "unsupported kind"),

@@ -24,6 +24,7 @@ fn untidy_files_load_as_clean_ones() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         format!("\n  {}", clean.replace('\n', " \n\n\t")),
         clean.trim_end().to_owned(),
+        clean.replace('\n', "\r"),
     ] {
         fs::write(&path, untidy).unwrap();
         let store = Store::load(dir.path()).unwrap();

@@ -24,6 +24,7 @@ packages() {
 vrrp_script api {
   script "/usr/bin/curl -fsk --max-time 2 -o /dev/null https://127.0.0.1:6443/livez"
   interval 1
+  fall 5
   weight 50
 }
 vrrp_instance api {

@@ -43,7 +43,7 @@ impl Connection {
             hostname: route.hostname.clone(),
             port: route.port,
             user: route.user.clone(),
-            fingerprint: lock(&session.heard).fingerprint.clone(),
+            fingerprint: session.fingerprint.clone(),
             direct: route.via == Via::Direct,
         };
         let connection = Self(Arc::new(Inner {

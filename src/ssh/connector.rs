@@ -163,7 +163,7 @@ impl Connector {
 
     async fn shake_hands(&self, route: &Arc<Route>) -> Result<Session, Setback> {
         let (trust, wanted) = (self.0.trust.clone(), route.clone());
-        let record = Arc::new(blocking(move || trust.record(&wanted)).await??);
+        let record = blocking(move || trust.record(&wanted)).await??;
         let mut _turn = None;
         let dialled = match &route.via {
             Via::Direct => dial::direct(route).await?,
@@ -189,10 +189,14 @@ impl Connector {
             Some((ended, Err(setback))) if *ended >= asked => return Err(setback.clone()),
             _ => {}
         }
-        let session = self
-            .log_in(route, &self.0.bastion_password)
-            .await
-            .map(Arc::new);
+        let session = self.log_in(route, &self.0.bastion_password).await;
+        let session = session.map(Arc::new).map_err(|mut setback| {
+            if let Setback::KeysRefused(error) = &mut setback {
+                let hint = "name its user as in --bastion USER@HOST, and load its key with ssh-add";
+                *error = error.clone().with_hint(hint);
+            }
+            setback.within(format!("cannot get through the bastion {}", route.name))
+        });
         *latest = Some((Instant::now(), session.clone()));
         session
     }

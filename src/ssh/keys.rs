@@ -51,7 +51,10 @@ impl KeyFile {
         let unusable = format!("cannot use the key {}", path.display());
         let beside = || PublicKey::from_openssh(&read_tidy(&suffixed(path, ".pub")).ok()??).ok();
         let (public, private) = match decode_secret_key(&text, None) {
-            Ok(key) => (Some(key.public_key().clone()), Some(Ok(Arc::new(key)))),
+            Ok(key) => (
+                Some(key.public_key().clone()),
+                Some(able_to_sign(key, path)),
+            ),
             Err(russh::keys::Error::KeyIsEncrypted) => {
                 let sealed = PrivateKey::from_openssh(&text).ok();
                 (sealed.map(|k| k.public_key().clone()).or_else(beside), None)
@@ -93,13 +96,23 @@ impl KeyFile {
                 let decode =
                     move || decode_secret_key(text.expose_secret(), Some(phrase.expose_secret()));
                 if let Ok(key) = blocking(decode).await? {
-                    return Ok(Arc::new(key));
+                    return able_to_sign(key, &self.path);
                 }
             }
             Err(Error::failed(format!("the passphrase for {path} is wrong")))
         };
         self.private.get_or_init(ask).await.clone()
     }
+}
+
+/// The file of a FIDO key holds only a handle to the hardware, which the agent can use.
+fn able_to_sign(key: PrivateKey, path: &Path) -> Result<Arc<PrivateKey>> {
+    if key.algorithm().as_str().starts_with("sk-") {
+        let path = path.display();
+        let message = format!("{path} is a hardware key; load it with ssh-add");
+        return Err(Error::failed(message));
+    }
+    Ok(Arc::new(key))
 }
 
 fn read_tidy(path: &Path) -> Result<Option<String>> {
@@ -245,5 +258,27 @@ impl Credential {
     fn is_same(&self, other: &Self) -> bool {
         self.public.is_some()
             && (&self.public, &self.certificate) == (&other.public, &other.certificate)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use russh::keys::ssh_key::{LineEnding, private, public};
+
+    use super::*;
+
+    #[test]
+    fn a_hardware_key_is_left_to_the_agent() {
+        let software = private::Ed25519Keypair::from_seed(&[1; 32]);
+        let public = public::SkEd25519::new(software.public, "ssh:");
+        let hardware = private::SkEd25519::new(public, 1, [2; 16]).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("key");
+        for (key, ready) in [(PrivateKey::from(software), true), (hardware.into(), false)] {
+            key.write_openssh_file(&path, LineEnding::LF).unwrap();
+            let file = KeyFile::load(&path).unwrap().unwrap();
+            assert_eq!(file.public.as_ref(), Some(key.public_key().key_data()));
+            assert_eq!(file.ready().is_some(), ready);
+        }
     }
 }

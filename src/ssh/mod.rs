@@ -131,7 +131,7 @@ pub struct Forgotten {
 enum Setback {
     /// sshd said that it has too many logins in progress.
     Busy(Error),
-    /// The other end hung up without a word, as a busy sshd before OpenSSH 8.2 does.
+    /// The other end hung up without a word, as an older sshd does when it is busy.
     HungUp(Error),
     /// No key was accepted. On a new machine, cloud-init may be about to install one.
     KeysRefused(Error),
@@ -139,6 +139,15 @@ enum Setback {
 }
 
 impl Setback {
+    fn within(self, message: String) -> Self {
+        match self {
+            Self::Busy(error) => Self::Busy(error.within(message)),
+            Self::HungUp(error) => Self::HungUp(error.within(message)),
+            Self::KeysRefused(error) => Self::KeysRefused(error.within(message)),
+            Self::Other(error) => Self::Other(error.within(message)),
+        }
+    }
+
     fn into_error(self) -> Error {
         let (Self::Busy(error)
         | Self::HungUp(error)

@@ -33,6 +33,7 @@ const BUSY: [&str; 3] = [
 pub struct Session {
     pub handle: Handle<Client>,
     pub route: Arc<Route>,
+    pub fingerprint: String,
     pub heard: Arc<Mutex<Heard>>,
     ended: CancellationToken,
     cut: CancellationToken,
@@ -43,11 +44,10 @@ pub struct Session {
 /// What the server has told us outside any channel.
 #[derive(Default)]
 pub struct Heard {
-    pub fingerprint: String,
+    key: Option<PublicKeyOrCertificate>,
     pub banners: String,
     /// Why the session ended.
     pub farewell: Option<String>,
-    refusal: Option<Error>,
 }
 
 impl Session {
@@ -55,7 +55,7 @@ impl Session {
         (stream, mut carrier): Dialled,
         route: &Arc<Route>,
         trust: &Arc<Trust>,
-        record: Arc<Record>,
+        record: Record,
         keepalive: Duration,
     ) -> Result<Self, Setback> {
         let (cut, ended) = (CancellationToken::new(), CancellationToken::new());
@@ -69,18 +69,23 @@ impl Session {
         config.keepalive_max = MISSES as usize;
         let heard = Arc::new(Mutex::new(Heard::default()));
         let client = Client {
-            route: route.clone(),
-            trust: trust.clone(),
-            record,
             heard: heard.clone(),
             _ended: ended.clone().drop_guard(),
         };
         let handshake = client::connect_stream(Arc::new(config), wire, client);
         let error = match timeout(route.timeout, handshake).await {
             Ok(Ok(handle)) => {
+                // Checked only now, so that waiting for a disk does not count against the host.
+                // Nothing of ours has been sent yet.
+                let shown = lock(&heard).key.take();
+                let shown = shown.ok_or_else(|| Error::failed("the host showed no key"))?;
+                let (trust, checked) = (trust.clone(), route.clone());
+                let fingerprint =
+                    blocking(move || trust.check(&checked, &record, &shown)).await??;
                 return Ok(Self {
                     handle,
                     route: route.clone(),
+                    fingerprint,
                     heard,
                     ended,
                     cut,
@@ -91,9 +96,6 @@ impl Session {
             Ok(Err(error)) => Some(error),
             Err(_) => None,
         };
-        if let Some(refusal) = lock(&heard).refusal.take() {
-            return Err(refusal.into());
-        }
         let greeting = String::from_utf8_lossy(&lock(&greeting)).into_owned();
         let complaint = match &mut carrier {
             Carrier::Command(proxy) => Some(proxy.complaint().await),
@@ -215,9 +217,6 @@ fn describe(error: &russh::Error) -> String {
 
 /// Receives russh's callbacks, and is dropped when the session ends.
 pub struct Client {
-    route: Arc<Route>,
-    trust: Arc<Trust>,
-    record: Arc<Record>,
     heard: Arc<Mutex<Heard>>,
     _ended: DropGuard,
 }
@@ -225,22 +224,16 @@ pub struct Client {
 impl client::Handler for Client {
     type Error = russh::Error;
 
+    /// Keeps the key for [`Session::open`], which gives the verdict.
     async fn check_server_key(
         &mut self,
         shown: &PublicKeyOrCertificate,
     ) -> Result<bool, Self::Error> {
-        let shown = match shown.certificate() {
+        lock(&self.heard).key = Some(match shown.certificate() {
             Some(certificate) => certificate.clone().into(),
             None => shown.public_key().into(),
-        };
-        let (trust, route, record) = (self.trust.clone(), self.route.clone(), self.record.clone());
-        let verdict = blocking(move || trust.check(&route, &record, &shown)).await;
-        let mut heard = lock(&self.heard);
-        match verdict.flatten() {
-            Ok(fingerprint) => heard.fingerprint = fingerprint,
-            Err(refusal) => heard.refusal = Some(refusal),
-        }
-        Ok(heard.refusal.is_none())
+        });
+        Ok(true)
     }
 
     async fn auth_banner(

@@ -133,15 +133,17 @@ impl<'a> Sudo<'a> {
         let user = &self.route.user;
         let (cause, hint) = if let Some(error) = login::not_yet(self.route, &self.said) {
             return Err(error);
+        } else if !asked && says(&["a password is required", "authentication is required"]) {
+            return Ok(Start::NeedsPassword);
         } else if says(&["must have a tty"]) {
             (
                 "sudoers has `requiretty`, and a terminal would echo secrets and damage uploads"
                     .into(),
                 format!("add `Defaults:{user} !requiretty` with visudo, or use --user root"),
             )
-        } else if says(&["sudo: not found", "sudo: command not found"]) {
+        } else if says(&["sudo: not found", "sudo: Permission denied"]) {
             (
-                "sudo is not installed".into(),
+                format!("there is no sudo that {user} can run"),
                 "install sudo, or use --user root".into(),
             )
         } else if says(&[
@@ -157,8 +159,6 @@ impl<'a> Sudo<'a> {
             return Ok(Start::Denied(error.with_hint(hint)));
         } else if asked {
             return Ok(self.wrong_password());
-        } else if says(&["password is required", "authentication is required"]) {
-            return Ok(Start::NeedsPassword);
         } else {
             (
                 "the login ended before a root shell started".to_owned(),

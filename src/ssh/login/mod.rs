@@ -1,28 +1,28 @@
 //! Proves who we are: by keys first, then by password.
 
+mod password;
+
 use std::collections::VecDeque;
 use std::path::Path;
 use std::time::Duration;
 
-use russh::client::{AuthResult, KeyboardInteractiveAuthResponse as Dialogue};
+use russh::client::AuthResult;
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{HashAlg, PrivateKeyWithHashAlg};
 use russh::{AgentAuthError, MethodKind, MethodSet, Signer};
-use secrecy::ExposeSecret;
 use tokio::time::timeout;
 
 use super::keys::{Credential, Holder, Keyring};
 use super::route::Route;
-use super::secrets::{Attempt, Password, Terminal};
+use super::secrets::{Password, Terminal};
 use super::session::Session;
 use super::{Setback, last_lines, lock, spell};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Kind, Result};
 
 /// For each request. PAM may ask a directory, and a hardware key waits for a touch.
 const LIMIT: Duration = Duration::from_secs(60);
-const MAX_ROUNDS: usize = 8;
 
 /// One login, which may take several sessions: sshd hangs up after MaxAuthTries keys.
 pub struct Login<'a> {
@@ -72,7 +72,7 @@ impl<'a> Login<'a> {
         }
         let too_many = farewell.is_some_and(|text| text.contains("Too many authentication"));
         match setback {
-            Setback::Other(error) if error.kind != crate::error::Kind::Link => Err(error.into()),
+            Setback::Other(error) if error.kind != Kind::Link => Err(error.into()),
             _ if too_many && self.untried.len() < untried => Ok(false),
             _ if too_many || banners.contains("has expired") => {
                 let refusal = self.refusal(route).with_excerpt(last_lines(&banners));
@@ -83,50 +83,63 @@ impl<'a> Login<'a> {
         }
     }
 
+    /// A server may want several methods in a row, in any order.
     async fn try_everything(&mut self, session: &mut Session) -> Result<(), Setback> {
         let route = session.route.clone();
         // Starting with a key, not with a request for the list of methods, saves a round trip.
         let mut methods: Option<MethodSet> = None;
-        while methods
-            .as_ref()
-            .is_none_or(|m| m.contains(&MethodKind::PublicKey))
-            && let Some(credential) = self.untried.pop_front()
-        {
-            let Some(answer) = self.offer(session, &credential).await? else {
-                continue;
+        let mut typed = Vec::new();
+        loop {
+            let allows = |kind| methods.as_ref().is_none_or(|all| all.contains(&kind));
+            let typing = [MethodKind::Password, MethodKind::KeyboardInteractive];
+            let typing = typing
+                .into_iter()
+                .find(|kind| allows(*kind) && !typed.contains(kind));
+            let answer = if allows(MethodKind::PublicKey)
+                && let Some(credential) = self.untried.pop_front()
+            {
+                let Some(answer) = self.offer(session, &credential).await? else {
+                    continue;
+                };
+                self.note(credential, &answer);
+                answer
+            } else if methods.is_none() {
+                ask(&route, session.handle.authenticate_none(&route.user)).await?
+            } else if let Some(kind) = typing {
+                typed.push(kind);
+                match kind {
+                    MethodKind::Password => self.send_password(session).await?,
+                    _ => self.converse(session).await?,
+                }
+            } else {
+                return Err(Setback::KeysRefused(self.refusal(&route)));
             };
-            let AuthResult::Failure {
-                remaining_methods,
-                partial_success,
-            } = answer
-            else {
-                self.keyring.worked(&credential);
-                return Ok(());
-            };
-            methods = Some(remaining_methods);
-            if !partial_success {
-                self.refused.push(match &credential.holder {
-                    Holder::File(file) => file.path.display().to_string(),
-                    Holder::Agent(..) => "the agent's keys".to_owned(),
-                });
-            }
-        }
-        let methods = match methods {
-            Some(methods) => methods,
-            None => match ask(&route, session.handle.authenticate_none(&route.user)).await? {
+            match answer {
                 AuthResult::Success => return Ok(()),
                 AuthResult::Failure {
                     remaining_methods, ..
-                } => remaining_methods,
-            },
-        };
-        if methods.contains(&MethodKind::Password) {
-            self.send_password(session).await
-        } else if methods.contains(&MethodKind::KeyboardInteractive) {
-            self.converse(session).await
-        } else {
-            Err(Setback::KeysRefused(self.refusal(&route)))
+                } => methods = Some(remaining_methods),
+            }
         }
+    }
+
+    fn note(&mut self, credential: Credential, answer: &AuthResult) {
+        let AuthResult::Failure {
+            remaining_methods: methods,
+            partial_success: false,
+        } = answer
+        else {
+            return self.keyring.worked(&credential);
+        };
+        // A server that wants a password first has not looked at the key. One that has hung up
+        // lists no methods.
+        if !methods.is_empty() && !methods.contains(&MethodKind::PublicKey) {
+            return self.untried.push_front(credential);
+        }
+        self.refused.push(match &credential.holder {
+            Holder::File(file) => file.path.display().to_string(),
+            Holder::Agent(..) => "the agent's keys".to_owned(),
+        });
     }
 
     /// `None` if the key turned out to be unusable.
@@ -182,85 +195,6 @@ impl<'a> Login<'a> {
         Ok(Some(answer))
     }
 
-    async fn password(&self, session: &Session) -> Result<Attempt<'a>, Setback> {
-        let route = &session.route;
-        let whom = format!("{}@{}", route.user, route.name);
-        let attempt = self.password.attempt(self.terminal, &whom).await?;
-        still_there(session)?;
-        attempt.ok_or_else(|| {
-            let cause = "it would take a password, but there is no terminal to ask on";
-            let hint = "give a key that the host knows with --identity, or set BOOT_SSH_PASSWORD";
-            Setback::KeysRefused(self.refusal(route).because(cause).with_hint(hint))
-        })
-    }
-
-    async fn send_password(&self, session: &mut Session) -> Result<(), Setback> {
-        let route = session.route.clone();
-        let attempt = self.password(session).await?;
-        let secret = attempt.secret.expose_secret();
-        let request = session.handle.authenticate_password(&route.user, secret);
-        match ask(&route, request).await? {
-            AuthResult::Success => attempt.accepted(),
-            AuthResult::Failure {
-                partial_success: true,
-                remaining_methods,
-            } => {
-                attempt.accepted();
-                if !remaining_methods.contains(&MethodKind::KeyboardInteractive) {
-                    return Err(self.refusal(&route).into());
-                }
-                return self.converse(session).await;
-            }
-            AuthResult::Failure { .. } => return Err(wrong_password(session, attempt)),
-        }
-        Ok(())
-    }
-
-    /// Keyboard-interactive login. Questions for anything but the password go to the user.
-    async fn converse(&self, session: &mut Session) -> Result<(), Setback> {
-        let route = session.route.clone();
-        let handle = &mut session.handle;
-        let start = handle.authenticate_keyboard_interactive_start(&route.user, None);
-        let mut reply = ask(&route, start).await?;
-        let mut sent: Option<Attempt<'_>> = None;
-        for _ in 0..MAX_ROUNDS {
-            let Dialogue::InfoRequest { prompts, .. } = &reply else {
-                break;
-            };
-            let mut answers = Vec::new();
-            for prompt in prompts {
-                let question = last_lines(&prompt.prompt);
-                let words = question.to_lowercase();
-                let answer = if sent.is_none()
-                    && words.contains("password")
-                    && !words.contains("one-time")
-                {
-                    sent.insert(self.password(session).await?).secret.clone()
-                } else {
-                    let answer = self.terminal.ask(format!("{}: {question}", route.name));
-                    let cause = format!("it asks {question:?}, and there is no terminal");
-                    let unanswered = || self.refusal(&route).because(cause);
-                    answer.await.ok_or_else(unanswered)?
-                };
-                answers.push(answer.expose_secret().to_owned());
-            }
-            let handle = &mut session.handle;
-            reply = ask(
-                &route,
-                handle.authenticate_keyboard_interactive_respond(answers),
-            )
-            .await?;
-        }
-        match (reply, sent) {
-            (Dialogue::Success, sent) => {
-                sent.into_iter().for_each(Attempt::accepted);
-                Ok(())
-            }
-            (_, Some(attempt)) => Err(wrong_password(session, attempt)),
-            (_, None) => Err(Setback::KeysRefused(self.refusal(&route))),
-        }
-    }
-
     fn refusal(&self, route: &Route) -> Error {
         let mut refused = self.refused.clone();
         refused.dedup();
@@ -268,7 +202,7 @@ impl<'a> Login<'a> {
         if !refused.is_empty() {
             error = error.because(format!("it refused {}", refused.join(", ")));
         } else if self.problems.is_empty() {
-            error = error.because("no key was found that it could take");
+            error = error.because("there is no key that it would take");
         }
         let error = self.problems.iter().fold(error, Error::because);
         error.with_hint(
@@ -297,19 +231,6 @@ pub fn not_yet(route: &Route, said: &str) -> Option<Error> {
             .with_excerpt(last_lines(said))
             .with_hint("use --wait for a host that is starting")
     })
-}
-
-fn wrong_password(session: &Session, attempt: Attempt<'_>) -> Setback {
-    let route = &session.route;
-    let heard = lock(&session.heard);
-    if let Some(error) = not_yet(route, &heard.banners) {
-        return error.into();
-    }
-    // Even if the link has dropped, the host may have counted a failure.
-    attempt.refused(&route.name);
-    let hint = "check the user and the password; sshd may allow root to log in only by key";
-    let error = denied(route).because("it refused the password");
-    error.with_hint(hint).into()
 }
 
 /// sshd hangs up on a user who takes longer than LoginGraceTime to type.

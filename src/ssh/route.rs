@@ -172,10 +172,12 @@ fn split_paths(list: &str) -> Vec<String> {
     paths
 }
 
+type Answer = OnceCell<Result<Arc<Settings>>>;
+
 /// Resolves destinations, running `ssh -G` once for each.
 pub struct Routes {
     config: SshConfig,
-    known: Mutex<HashMap<Destination, Arc<OnceCell<Result<Arc<Settings>>>>>>,
+    known: Mutex<HashMap<Destination, Arc<Answer>>>,
 }
 
 impl Routes {

@@ -21,6 +21,8 @@ use crate::error::{Error, Result};
 const CLIENT: &str = concat!("SSH-2.0-boot_", env!("CARGO_PKG_VERSION"));
 const MISSES: u32 = 3;
 const BANNER_LIMIT: usize = 64 * 1024;
+/// The extra time for an sshd that has answered, when it or the workstation is busy.
+const EXCHANGE_LIMIT: Duration = Duration::from_secs(50);
 const GOODBYE: Duration = Duration::from_secs(1);
 
 /// What sshd, or an `ssh -W` that serves as ProxyCommand, says when MaxStartups is reached.
@@ -72,8 +74,12 @@ impl Session {
             heard: heard.clone(),
             _ended: ended.clone().drop_guard(),
         };
-        let handshake = client::connect_stream(Arc::new(config), wire, client);
-        let error = match timeout(route.timeout, handshake).await {
+        let mut handshake = Box::pin(client::connect_stream(Arc::new(config), wire, client));
+        let mut outcome = timeout(route.timeout, &mut handshake).await;
+        if outcome.is_err() && is_ssh(&String::from_utf8_lossy(&lock(&greeting))) {
+            outcome = timeout(EXCHANGE_LIMIT, handshake).await;
+        }
+        let error = match outcome {
             Ok(Ok(handle)) => {
                 // Checked only now, so that waiting for a disk does not count against the host.
                 // Nothing of ours has been sent yet.
@@ -162,6 +168,10 @@ fn algorithms(record: &Record) -> Preferred {
     }
 }
 
+fn is_ssh(greeting: &str) -> bool {
+    greeting.lines().any(|line| line.starts_with("SSH-"))
+}
+
 /// `error` is `None` if time ran out, and `complaint` is a ProxyCommand's stderr.
 fn explain(
     route: &Route,
@@ -169,11 +179,15 @@ fn explain(
     greeting: &str,
     complaint: Option<String>,
 ) -> Setback {
-    let is_ssh = greeting.lines().any(|line| line.starts_with("SSH-"));
+    let is_ssh = is_ssh(greeting);
     let greeting = if is_ssh { "" } else { greeting };
     let said = format!("{greeting}\n{}", complaint.as_deref().unwrap_or_default());
     let failed = dial::unreachable(route).with_excerpt(last_lines(&said));
     match error {
+        None if is_ssh => failed
+            .because("sshd answered, but the key exchange did not finish")
+            .with_hint("check the host's load, and the MTU on the way to it")
+            .into(),
         None => dial::silent(route).with_excerpt(last_lines(&said)).into(),
         Some(russh::Error::NoCommonAlgo { kind, theirs, .. }) => {
             let theirs = last_lines(&theirs.join(", "));

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::server::{Server, lab};
 use crate::workstation::{LIMIT, Workstation, assert_fails, connect, connect_all, printed};
 
-const KEEPALIVE: Duration = Duration::from_millis(750);
+const KEEPALIVE: Duration = Duration::from_millis(1500);
 
 async fn listen(to: Destination) -> (TcpListener, Destination) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -79,10 +79,10 @@ async fn a_link_that_goes_silent_is_noticed() {
 #[ignore = "needs the lab"]
 async fn a_quiet_command_is_left_alone() {
     let me = Workstation::new();
-    let server = Server::new("h2", &me, "ClientAliveInterval 2\nRekeyLimit 16K 2");
+    let server = Server::new("h2", &me, "ClientAliveInterval 3\nRekeyLimit 16K 4");
     let connector = me.connector(|o| o.keepalive = KEEPALIVE);
     let host = connect(&connector, &server.to()).await.unwrap();
-    assert_eq!(printed(&host, "sleep 7; echo done").await, "done\n");
+    assert_eq!(printed(&host, "sleep 9; echo done").await, "done\n");
 }
 
 #[tokio::test]

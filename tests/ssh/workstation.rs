@@ -79,7 +79,7 @@ impl Workstation {
     /// Puts `config` ahead of the defaults. `DIR` stands for the workstation's folder.
     pub fn configure(&self, config: &str) {
         let config = format!(
-            "{config}\nHost *\nIdentityFile DIR/id\nIdentityAgent none\n\
+            "{config}\nHost *\nIdentityFile DIR/id\nIdentityAgent none\nConnectTimeout 60\n\
              UserKnownHostsFile DIR/user_hosts\nGlobalKnownHostsFile DIR/system_hosts\n"
         );
         let folder = self.folder.path().to_str().unwrap();

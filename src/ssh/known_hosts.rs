@@ -94,7 +94,10 @@ fn is_exactly(pattern: &str, name: &str) -> bool {
 
 /// A missing file is empty. One that cannot be read is an error, or its hosts would seem new.
 pub fn read(file: &Path) -> Result<String> {
-    Ok(local::read_text(file, LIMIT)?.unwrap_or_default())
+    let text = local::read_text(file, LIMIT)?.unwrap_or_default();
+    // A bare carriage return ends a line too, or it would hide the hosts after it.
+    let lines = text.split("\r\n").map(|line| line.replace('\r', "\n"));
+    Ok(lines.collect::<Vec<_>>().join("\r\n"))
 }
 
 pub fn parse(text: &str, file: &Path) -> Vec<Entry> {
@@ -173,6 +176,13 @@ mod tests {
     fn untidy_files_read_like_clean_ones() {
         let text = "# keys\r\n\r\n\u{feff} \tCP1\tssh-ed25519   AQID  a comment \r\n";
         assert_eq!(keys_of(text, "cp1"), [[1, 2, 3]]);
+    }
+
+    #[test]
+    fn every_kind_of_line_ending_ends_a_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "# keys\ra t AQ==\r\na t Ag==\na t Aw==\r").unwrap();
+        assert_eq!(keys_of(&read(file.path()).unwrap(), "a"), [[1], [2], [3]]);
     }
 
     #[test]

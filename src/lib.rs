@@ -1,5 +1,6 @@
 //! Turns Linux hosts into a standard kubeadm Kubernetes cluster over SSH, and keeps it that way.
 
+pub mod addons;
 pub mod config;
 pub mod error;
 pub mod event;

@@ -6,16 +6,17 @@ use serde_json::Value as Json;
 use tera::{Error, Kwargs, State, Tera, TeraResult, Value};
 
 use super::yaml;
-use crate::shell;
+use crate::{local, shell};
 
 type Filter = fn(&Json) -> TeraResult<String>;
 
 pub fn register(tera: &mut Tera) {
-    let filters: [(&str, Filter); 5] = [
+    let filters: [(&str, Filter); 6] = [
         ("yaml", |value| Ok(yaml::flow(value))),
         ("shell", |value| Ok(shell::quote(text(value)?))),
         ("unit", |value| Ok(unit(&text(value)?))),
         ("b64encode", |value| Ok(STANDARD.encode(text(value)?))),
+        ("sha256", |value| Ok(local::sha256(text(value)?))),
         ("toml", |value| Ok(toml(value)?.to_string())),
     ];
     for (name, filter) in filters {

@@ -35,8 +35,12 @@ fn masked(line: &str) -> String {
         let key = lower.find(key)?;
         Some(key + lower[key..].find(['=', ':'])? + 1)
     });
-    let login = line.find("://").filter(|&url| line[url..].contains('@'));
-    match values.chain(login.map(|url| url + 3)).min() {
+    // `USER:PASSWORD@`, in a URL or not.
+    let logins = line.match_indices('@').take(REACH).filter_map(|(at, _)| {
+        let word = line[..at].rfind(['"', '\'', ' ']).unwrap_or(0);
+        Some(word + line[word..at].find(':')? + 1)
+    });
+    match values.chain(logins).min() {
         Some(end) => format!("{} (hidden)", &line[..end]),
         None => line.to_owned(),
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Folder;
 use super::document::{Document, FORMAT, SIZE_LIMIT};
 use super::folder::rewrite;
-use crate::error::{Cause, Result};
+use crate::error::{Cause, Error, Result};
 use crate::local;
 use crate::release::{Arch, Artifact, Versions, is_sha256};
 
@@ -17,7 +17,8 @@ const HEADER: &str = "# Written by boot. Commit it; `boot lock update` moves the
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Lock {
-    format: u32,
+    #[serde(default)]
+    format: Option<u32>,
     pub cluster: Option<ClusterPin>,
     pub versions: Option<Versions>,
     /// The version of each add-on.
@@ -38,7 +39,7 @@ pub struct ClusterPin {
 impl Default for Lock {
     fn default() -> Self {
         Self {
-            format: FORMAT,
+            format: Some(FORMAT),
             cluster: None,
             versions: None,
             addons: BTreeMap::new(),
@@ -61,6 +62,10 @@ impl Lock {
     fn parse(text: &str) -> Result<Self> {
         let document = Document::new(text, "boot.lock");
         let mut lock: Self = document.read(&[])?;
+        // An emptied file must not pass for a folder that has no cluster yet.
+        if lock.format.is_none() {
+            return Err(Error::usage("boot.lock is damaged: it has no `format`"));
+        }
         for (key, digest) in &mut lock.digests {
             if !is_sha256(digest) {
                 return Err(document

@@ -7,7 +7,9 @@ mod check;
 mod document;
 pub mod edit;
 mod excerpt;
+mod explain;
 mod folder;
+pub mod inventory;
 mod lenient;
 mod lock;
 mod merge;
@@ -28,3 +30,6 @@ pub use lock::{ClusterPin, Lock};
 pub use merge::merge;
 pub use model::*;
 pub use spelling::suggest;
+
+#[cfg(test)]
+mod tests;

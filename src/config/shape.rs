@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::document::keys_of;
+use super::explain::keys_of;
 use super::lenient::{List, Scalar, TextOr};
 use super::{Cni, Encoding, Firewall, Role, Runtime, Selinux, Swap};
 use crate::release::{Mirrors, Wanted};

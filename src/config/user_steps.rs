@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::document::{At, Document, SIZE_LIMIT, keys_of};
+use super::document::{At, Document, SIZE_LIMIT};
+use super::explain::keys_of;
 use super::lenient::{List, Scalar};
 use super::{Folder, Selector, check, names};
 use crate::error::{Cause, Error, Result};

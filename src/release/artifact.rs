@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 
 const RUNC: Version = Version::new(1, 4, 3);
 const CNI_PLUGINS: Version = Version::new(1, 9, 1);
-const HELM: Version = Version::new(4, 1, 4);
+const HELM: Version = Version::new(4, 2, 0);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -221,6 +221,64 @@ impl Versions {
             Artifact::Runc => &self.runc,
             Artifact::CniPlugins => &self.cni_plugins,
             Artifact::Helm => &self.helm,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION: Version = Version::new(1, 2, 3);
+
+    #[test]
+    fn urls_follow_upstream_or_a_mirror() {
+        let urls =
+            Artifact::ALL.map(|a| a.checksum_url(&VERSION, Arch::Arm64, &Mirrors::default()));
+        let expected = [
+            "https://dl.k8s.io/release/v1.2.3/bin/linux/arm64/kubectl.sha256",
+            "https://github.com/containerd/containerd/releases/download/v1.2.3/containerd-static-1.2.3-linux-arm64.tar.gz.sha256sum",
+            "https://github.com/opencontainers/runc/releases/download/v1.2.3/runc.sha256sum",
+            "https://github.com/containernetworking/plugins/releases/download/v1.2.3/cni-plugins-linux-arm64-v1.2.3.tgz.sha256",
+            "https://get.helm.sh/helm-v1.2.3-linux-arm64.tar.gz.sha256sum",
+        ];
+        assert_eq!(urls[2..], expected);
+        let mirrors = Mirrors {
+            kubernetes: Some("http://m/k8s/".into()),
+            runc: Some("http://m/runc".into()),
+            ..Mirrors::default()
+        };
+        assert_eq!(
+            mirrors.stable_url(34),
+            "http://m/k8s/release/stable-1.34.txt"
+        );
+        assert_eq!(
+            Artifact::Runc.url(&VERSION, Arch::Amd64, &mirrors),
+            "http://m/runc/v1.2.3/runc.amd64"
+        );
+    }
+
+    #[test]
+    fn checksums_are_found_in_every_shape_and_nowhere_else() {
+        let parse = |text: &str| Artifact::Runc.parse_checksum(text, &VERSION, Arch::Arm64);
+        let (ours, other) = ("a".repeat(64), "b".repeat(64));
+        let signed = format!(
+            "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{other}  runc.amd64\n{ours}  runc.arm64\n-----BEGIN PGP SIGNATURE-----\n"
+        );
+        for text in [
+            ours.to_uppercase() + "\r\n",
+            format!("{ours} *out/runc.arm64"),
+            signed,
+        ] {
+            assert_eq!(parse(&text).as_ref(), Ok(&ours));
+        }
+        for text in [
+            "",
+            &ours[1..],
+            &format!("{other}  runc.amd64"),
+            &format!("<html>\n{other}\n</html>"),
+        ] {
+            assert!(parse(text).is_err(), "{text}");
         }
     }
 }

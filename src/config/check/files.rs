@@ -14,12 +14,18 @@ pub fn convert(
     hosts: &[Host],
 ) -> Result<Vec<FileEntry>> {
     let mut files: Vec<FileEntry> = Vec::new();
-    let mut by_path: HashMap<String, Vec<usize>> = HashMap::new();
+    let mut by_path: HashMap<String, Vec<(usize, Vec<usize>)>> = HashMap::new();
     for (index, entry) in entries.into_iter().enumerate() {
         let file = file(entry, &at.at(index), folder)?;
+        let chosen: Vec<_> = (0..hosts.len())
+            .filter(|&host| file.selector.matches(&hosts[host]))
+            .collect();
         let earlier = by_path.entry(file.path.clone()).or_default();
-        let clashes = |other: &&usize| overlap(&files[**other].selector, &file.selector, hosts);
-        if let Some(other) = earlier.iter().find(clashes) {
+        let clash = earlier.iter().find(|(other, theirs)| {
+            always_overlap(&files[*other].selector, &file.selector)
+                || theirs.iter().any(|host| chosen.binary_search(host).is_ok())
+        });
+        if let Some((other, _)) = clash {
             return Err(at
                 .at(index)
                 .at("path")
@@ -29,19 +35,16 @@ pub fn convert(
                     at.at(other).at("path").line()
                 )));
         }
-        earlier.push(index);
+        earlier.push((index, chosen));
         files.push(file);
     }
     Ok(files)
 }
 
-/// Whether a listed host gets both, or any host of some role would.
-fn overlap(a: &Selector, b: &Selector, hosts: &[Host]) -> bool {
-    let share_a_role = a.roles.is_empty()
-        || b.roles.is_empty()
-        || a.roles.iter().any(|role| b.roles.contains(role));
-    share_a_role
-        && (a.hosts == b.hosts || hosts.iter().any(|host| a.matches(host) && b.matches(host)))
+/// Whether both would select some host, even if none is listed yet.
+fn always_overlap(a: &Selector, b: &Selector) -> bool {
+    let any_role = a.roles.is_empty() || b.roles.is_empty();
+    a.hosts == b.hosts && (any_role || a.roles.iter().any(|role| b.roles.contains(role)))
 }
 
 fn file(entry: shape::File, at: &At, folder: &Folder) -> Result<FileEntry> {

@@ -9,6 +9,7 @@ mod settings;
 use std::path::PathBuf;
 
 pub(super) use hosts::selector;
+pub(super) use network::address;
 pub(super) use settings::duration;
 
 use super::document::{At, Document, SIZE_LIMIT};

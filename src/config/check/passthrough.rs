@@ -3,7 +3,8 @@
 
 use serde_json::{Number, Value};
 
-use crate::config::document::{At, keys_of, slipped};
+use crate::config::document::At;
+use crate::config::explain::{keys_of, slipped};
 use crate::config::merge::{NAMED_LISTS, UNIONS, named_items};
 use crate::config::{Table, shape};
 use crate::error::Result;

@@ -3,9 +3,9 @@
 //! Every document here has passed `Config::parse`, so each entry is a table with a valid target.
 
 use toml_edit::visit_mut::{self, VisitMut};
-use toml_edit::{Array, ArrayOfTables, Decor, DocumentMut, Item, Table, TableLike, Value};
+use toml_edit::{ArrayOfTables, Decor, DocumentMut, Item, Table, TableLike, Value};
 
-use super::set;
+use super::{list, set};
 use crate::config::range;
 use crate::error::Result;
 
@@ -18,7 +18,7 @@ pub fn get(document: &mut DocumentMut, position: usize) -> &mut dyn TableLike {
 pub fn push(document: &mut DocumentMut, mut entry: Table) {
     if let Some(list) = document.get_mut("hosts").and_then(Item::as_array_mut) {
         if !list.is_empty() {
-            return insert_inline(list, list.len(), entry.into_inline_table().into());
+            return list::insert(list, list.len(), entry.into_inline_table().into());
         }
         document.remove("hosts");
     }
@@ -70,7 +70,7 @@ pub fn remove(document: &mut DocumentMut, index: usize) -> Result<()> {
             let removed = tables.remove(position);
             keep_comments(document, &removed);
         }
-        Item::Value(Value::Array(list)) => drop(list.remove(position)),
+        Item::Value(Value::Array(list)) => list::remove(list, position),
         _ => {}
     }
     Ok(())
@@ -104,7 +104,7 @@ fn spread(document: &mut DocumentMut, position: usize, targets: &[String]) {
         match (&mut document["hosts"], copy) {
             (Item::ArrayOfTables(tables), Item::Table(copy)) => tables.insert(position + 1, copy),
             (Item::Value(Value::Array(list)), Item::Value(copy)) => {
-                insert_inline(list, position + 1, copy)
+                list::insert(list, position + 1, copy)
             }
             _ => {}
         }
@@ -115,18 +115,6 @@ fn spread(document: &mut DocumentMut, position: usize, targets: &[String]) {
             set(entry, "target", target.into());
         }
     }
-}
-
-/// Inserts after an item, on a line of its own if that item has one.
-fn insert_inline(list: &mut Array, position: usize, item: Value) {
-    let before = list
-        .get(position - 1)
-        .map_or("", |item| prefix(item.decor()));
-    let indent = before
-        .rfind('\n')
-        .map_or(" ", |newline| &before[newline..])
-        .to_owned();
-    list.insert_formatted(position, item.decorated(indent, ""));
 }
 
 /// A comment right above a removed entry goes with it. One that a blank line sets apart stays.
@@ -154,7 +142,7 @@ fn keep_comments(document: &mut DocumentMut, removed: &Table) {
     });
 }
 
-fn prefix(decor: &Decor) -> &str {
+pub fn prefix(decor: &Decor) -> &str {
     decor
         .prefix()
         .and_then(|raw| raw.as_str())

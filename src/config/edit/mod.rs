@@ -1,6 +1,7 @@
 //! Changes `cluster.toml` as a person would, keeping its comments, layout and line endings.
 
 mod entries;
+mod list;
 mod starter;
 
 use std::path::Path;
@@ -36,7 +37,11 @@ pub fn with_host(text: &str, folder: &Folder, host: &Host) -> Result<String> {
             "a node cannot change its role: keep it, or run `boot node remove {label}` first"
         )));
     }
-    let updated = updated(listed, host);
+    let mut updated = updated(listed, host);
+    if updated.port(&config.ssh) == listed.port(&config.ssh) {
+        // Spelling out the port would only change the host's label.
+        updated.target.port = listed.target.port;
+    }
     if updated == *listed {
         return Ok(text.to_owned());
     }
@@ -81,7 +86,8 @@ pub fn with_kubeconfig(text: &str, folder: &Folder, kubeconfig: &Path) -> Result
     })
 }
 
-fn without_host(text: &str, folder: &Folder, label: &str) -> Result<String> {
+/// What [`remove_host`] would write.
+pub fn without_host(text: &str, folder: &Folder, label: &str) -> Result<String> {
     let labels: Vec<_> = Config::parse(text, folder)?
         .hosts
         .iter()

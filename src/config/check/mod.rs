@@ -57,8 +57,10 @@ fn convert(file: shape::Cluster, root: &At, folder: &Folder) -> Result<Config> {
         .iter()
         .find(|(host, _)| hosted && host.role == Role::ControlPlane)
     {
-        return Err(at.at("role").error("a cluster with `kubeconfig` can list only workers")
-            .with_hint("`kubeconfig` is for a control plane that boot does not manage: remove it, or this host"));
+        return Err(at
+            .at("role")
+            .error("a cluster with `kubeconfig` can list only workers")
+            .with_hint("`kubeconfig` is for a hosted control plane: remove it, or this host"));
     }
     let hosts: Vec<_> = hosts.into_iter().map(|(host, _)| host).collect();
     if file.cri_socket.is_some() && file.runtime != Runtime::External {

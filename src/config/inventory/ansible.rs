@@ -172,7 +172,8 @@ impl Member<'_> {
             .filter(|role| has(*role))
             .collect();
         if roles.len() > 1 {
-            imported.warn("some control planes are also workers: for that, set schedule_on_control_plane = true");
+            imported
+                .warn("some control planes are also workers: set schedule_on_control_plane = true");
         }
         if self.is_in(&["etcd"]) && !has(Role::ControlPlane) {
             imported.warn("the etcd group was not followed: boot runs etcd on the control planes");
@@ -192,7 +193,7 @@ impl Member<'_> {
 
     fn host(&self, role: Role, imported: &mut Imported) -> Result<Host> {
         if PASSWORDS.iter().any(|key| self.vars.contains_key(key)) {
-            imported.warn("passwords were left out: log in with a key, and use --ask-sudo-password if sudo needs one");
+            imported.warn("passwords were left out: use a key, and --ask-sudo-password for sudo");
         }
         let target = self.target(imported)?;
         let is_alias = self.name != target.host && self.name.parse::<std::net::IpAddr>().is_err();

@@ -39,8 +39,8 @@ pub struct Member<'a> {
 
 impl Inventory {
     /// `pattern` may hold ranges, a port, and in a plain list a user.
-    pub fn add_hosts(&mut self, group: &str, pattern: &str, mut vars: Table) -> Result<()> {
-        vars.retain(|key, _| is_used(key));
+    pub fn add_hosts(&mut self, group: &str, pattern: &str, vars: Table) -> Result<()> {
+        let vars = used(vars);
         for written in range::expand(pattern)? {
             let (name, mut own) = split(&written);
             own.extend(vars.clone());
@@ -76,8 +76,7 @@ impl Inventory {
     }
 
     pub fn add_vars(&mut self, group: &str, vars: Table) {
-        let used = vars.into_iter().filter(|(key, _)| is_used(key));
-        self.group(group).vars.extend(used);
+        self.group(group).vars.extend(used(vars));
     }
 
     pub fn group_names(&self) -> impl Iterator<Item = &str> {
@@ -156,6 +155,14 @@ impl Inventory {
         }
         Ok(depths)
     }
+}
+
+/// The variables that mean something to boot, with their names in lower case.
+fn used(vars: Table) -> Table {
+    let lower = vars
+        .into_iter()
+        .map(|(key, value)| (key.to_ascii_lowercase(), value));
+    lower.filter(|(key, _)| is_used(key)).collect()
 }
 
 fn check_memberships(count: usize) -> Result<()> {

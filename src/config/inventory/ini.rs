@@ -107,7 +107,7 @@ fn host_line(line: &str, group: &str, inventory: &mut Inventory) -> Result<()> {
                     ));
             }
         };
-        vars.insert(key.to_owned(), value.into());
+        vars.insert(key.to_ascii_lowercase(), value.into());
     }
     // Checked here, where the line is known. With an address of its own the name is only a name.
     let addressed = vars.contains_key("ansible_host") || vars.contains_key("ansible_ssh_host");

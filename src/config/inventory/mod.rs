@@ -47,6 +47,7 @@ pub fn import(path: &Path) -> Result<Imported> {
 
 /// Goes by content, since inventories often have no extension and may come through a pipe.
 fn parse(text: &str, shown: &str) -> Result<Imported> {
+    let text = &text.replace("\r\n", "\n").replace('\r', "\n");
     let mut lines = text.lines().map(str::trim);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with(['#', ';']));
     let first = first.unwrap_or_default();
@@ -64,7 +65,7 @@ fn parse(text: &str, shown: &str) -> Result<Imported> {
     }
     imported.hosts.sort_by_key(|host| host.role);
     if imported.hosts[0].role != Role::ControlPlane {
-        imported.warn("no host is a control plane: give one or three role = \"control-plane\" in cluster.toml");
+        imported.warn("no host is a control plane: set `role` on one or three in cluster.toml");
     }
     Ok(imported)
 }
@@ -83,12 +84,13 @@ fn json(text: &str, shown: &str) -> Result<Imported> {
     if document.contains_key("_meta") {
         return ansible::hosts(&groups::from_list(document)?);
     }
-    match document
-        .values()
-        .all(|output| output.get("value").is_some())
-    {
-        true => terraform::hosts(&document),
-        false => ansible::hosts(&yaml::parse(text, shown)?),
+    let is_output = |name: &&String| document[*name].get("value").is_some();
+    match document.keys().find(|name| !is_output(name)) {
+        None => terraform::hosts(&document),
+        Some(name) if document.keys().any(|name| is_output(&name)) => {
+            Err(Error::usage(format!("the output {name:?} has no `value`")))
+        }
+        Some(_) => ansible::hosts(&yaml::parse(text, shown)?),
     }
 }
 

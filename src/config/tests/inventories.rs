@@ -122,6 +122,8 @@ fn kubespray_inventories_mean_the_same_in_every_form() {
         );
         let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         assert_eq!(imports_as(&saved, EXPECTED), warnings);
+        let odd = text.replace('\n', "\r").replace("ansible_", "Ansible_");
+        assert_eq!(imports_as(&odd, EXPECTED), warnings);
     }
 }
 

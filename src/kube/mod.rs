@@ -1,9 +1,11 @@
 //! The Kubernetes API, through `kubectl` and `helm`. This is the only code that knows them.
 
+mod dns;
 mod helm;
 mod objects;
 mod run;
 mod secret;
+mod tokens;
 mod watch;
 
 use std::path::Path;
@@ -17,9 +19,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
+pub use dns::{DnsPod, DnsPods};
 pub use helm::{Chart, ChartSource, KEEP, Release};
 pub use objects::{Found, Ref, flatten};
 pub use secret::mask;
+pub use tokens::JoinTokens;
 pub use watch::is_ready;
 
 use self::run::{Call, Place};

@@ -1,0 +1,19 @@
+//! One host: what is known about it, and running scripts on it.
+
+mod facts;
+mod lock;
+mod observe;
+mod record;
+mod remote;
+mod sections;
+mod shared_pki;
+
+pub use facts::{Address, Facts, Os, UnitState};
+pub use lock::{Holder, HostLock, LockMode};
+pub use observe::{FileState, Installed, Observed, Queries};
+pub use record::{Attempt, Record};
+pub use remote::{Remote, Script, Secrets};
+pub use shared_pki::{PKI_FOLDER, read_pki};
+
+/// Shell functions for downloads; see the file for their arguments.
+pub const DOWNLOAD_FUNCTIONS: &str = include_str!("sh/download.sh");

@@ -1,0 +1,78 @@
+# shellcheck shell=sh
+# Prints what boot needs to know about a host, as sections that start with "== NAME".
+# It changes nothing, and prefers built-ins, since it runs on every host in every run.
+
+section() { printf '\n== %s\n' "$1"; }
+
+show() {
+    [ -r "$2" ] || return 0
+    section "$1"
+    while IFS= read -r line || [ -n "$line" ]; do printf '%s\n' "$line"; done <"$2"
+}
+
+section time
+date +%s
+section uname
+uname -nrm
+show os-release /etc/os-release
+show machine-id /etc/machine-id
+show boot-id /proc/sys/kernel/random/boot_id
+show resolv.conf /etc/resolv.conf
+show selinux /sys/fs/selinux/enforce
+show apparmor /sys/module/apparmor/parameters/enabled
+show cgroup-controllers /sys/fs/cgroup/cgroup.controllers
+section cpus
+nproc
+section memory
+head -n 1 /proc/meminfo
+section swaps
+cat /proc/swaps
+section disk
+df -Pk /var/lib
+section addresses
+ip -o addr show scope global
+section routes
+ip -o -4 route show default
+ip -o -6 route show default
+section listening
+awk '$4 == "0A" { print $2 }' /proc/net/tcp /proc/net/tcp6
+
+section programs
+for program in curl wget tar gzip ip iptables nft conntrack modprobe keepalived bash pkill \
+    apt-get dnf zypper apparmor_parser firewall-cmd ufw helm; do
+    command -v "$program" >/dev/null && echo "$program"
+done
+
+section paths
+for path in /run/systemd/system /run/systemd/resolve/resolv.conf \
+    /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem \
+    /run/containerd/containerd.sock /run/crio/crio.sock /run/cri-dockerd.sock \
+    /etc/kubernetes/kubelet.conf /etc/kubernetes/admin.conf /etc/kubernetes/pki/ca.key \
+    /etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/manifests/etcd.yaml \
+    /var/lib/etcd/member /var/lib/kubelet/pki/kubelet.key /var/lib/rancher/k3s \
+    /var/lib/rancher/rke2 /var/lib/k0s /var/lib/boot/pending/*; do
+    [ -e "$path" ] && echo "$path"
+done
+
+section units
+systemctl show -p Id,LoadState,ActiveState,UnitFileState,Job kubelet containerd docker crio firewalld \
+    ufw apparmor keepalived cloud-final
+
+show record /var/lib/boot/node.json
+show attempt /var/lib/boot/attempt
+show attempt-error /var/lib/boot/attempt.error
+show files /var/lib/boot/files
+show ca /etc/kubernetes/pki/ca.crt
+show kubelet-ca /etc/kubernetes/pki/kubelet-ca.crt
+show kubelet-cert /var/lib/kubelet/pki/kubelet.crt
+
+manifest=/etc/kubernetes/manifests/kube-apiserver.yaml
+if [ -e $manifest ]; then
+    section api
+    api=$(sed -n "/advertise-address.endpoint:/ { s/.*: //; s/['\"]//g; p; }" $manifest)
+    echo "$api $(curl -gsk -m 3 --noproxy '*' -o /dev/null -w '%{http_code}' "https://$api/readyz")"
+fi
+
+section busy
+[ ! -e /run/boot/job.lock ] || flock -n -s /run/boot/job.lock true || echo yes
+section end

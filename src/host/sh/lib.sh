@@ -1,0 +1,62 @@
+# shellcheck shell=sh
+# Functions that every changing script may call. They run as root under `set -e`.
+
+boot_state=/var/lib/boot
+boot_run=/run/boot
+
+# Ends the script. Boot shows the first argument as the cause and the second as the hint.
+boot_fail() {
+    printf '@cause %s\n' "$1"
+    [ -z "${2-}" ] || printf '@hint %s\n' "$2"
+    exit 1
+}
+
+boot_folders() {
+    [ -d "$boot_state/pending" ] && [ -d "$boot_run/restart" ] && return
+    (umask 077 && mkdir -p "$boot_state/pending" "$boot_run/restart")
+}
+
+# Lists a path as boot's, and keeps what was there first, so that a reset can put it back.
+boot_claim() {
+    ! grep -qsxF -- "$1" "$boot_state/files" || return 0
+    if [ -e "$1" ] || [ -L "$1" ]; then
+        mkdir -p "$boot_state/original${1%/*}"
+        cp -PpT -- "$1" "$boot_state/original$1"
+    fi
+    printf '%s\n' "$1" >>"$boot_state/files"
+}
+
+# Undoes boot_claim.
+boot_release() {
+    if [ -e "$boot_state/original$1" ] || [ -L "$boot_state/original$1" ]; then
+        cp -PpT -- "$boot_state/original$1" "${1%/*}/.boot-new"
+        mv -fT -- "${1%/*}/.boot-new" "$1"
+    else
+        rm -f -- "$1"
+    fi
+    grep -vxF -- "$1" "$boot_state/files" >"$boot_state/files.new" || [ $? -eq 1 ]
+    mv -f "$boot_state/files.new" "$boot_state/files"
+    rm -f -- "$boot_state/original$1"
+}
+
+# boot_write PATH MODE [OWNER], from stdin. The file is staged in its own folder, so that the
+# rename is atomic and the file gets that folder's SELinux label.
+boot_write() (
+    folder=${1%/*}
+    [ -d "$folder/" ] || mkdir -p -- "$folder"
+    staged=$folder/.boot-new
+    trap 'rm -f -- "$staged"' EXIT
+    umask 077
+    # Without -C the write would follow a link that someone left in a shared folder.
+    set -C
+    [ ! -e "$staged" ] || rm -f -- "$staged"
+    cat >"$staged" && chown -- "${3:-root:root}" "$staged" && chmod "$2" "$staged" &&
+        sync -- "$staged" && mv -fT -- "$staged" "$1" && trap - EXIT
+)
+
+# Called before a unit's file changes, so that the restart is still owed if the run is killed.
+boot_owe_restart() {
+    ! systemctl is-active --quiet -- "$1" || : >"$boot_run/restart/$1"
+}
+
+boot_folders

@@ -1,0 +1,91 @@
+//! Finds the cluster's DNS pods, once for all the hosts that wait for them.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::List;
+use k8s_openapi::api::core::v1::{Pod, PodCondition};
+use tokio::sync::Mutex;
+
+use super::Kube;
+use crate::error::{Error, Result};
+
+const PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns";
+const LIMIT: Duration = Duration::from_secs(240);
+const POLL: Duration = Duration::from_millis(700);
+/// A node's taints lag its readiness, so a pod is briefly unschedulable on any new cluster.
+const UNSCHEDULABLE: Duration = Duration::from_secs(25);
+const REUSE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone)]
+pub struct DnsPod {
+    pub node: String,
+    pub address: String,
+}
+
+#[derive(Default)]
+pub struct DnsPods(Mutex<Option<(Vec<DnsPod>, Instant)>>);
+
+impl DnsPods {
+    /// Waits for at least one. None means that no node can run them.
+    pub async fn ready_pods(&self, kube: &Kube) -> Result<Vec<DnsPod>> {
+        let began = Instant::now();
+        let mut last = self.0.lock().await;
+        if let Some((pods, _)) = last.as_ref().filter(|(_, at)| at.elapsed() < REUSE) {
+            return Ok(pods.clone());
+        }
+        loop {
+            let list: Option<List<Pod>> = kube.get(PODS).await?;
+            let pods = list.map(|list| list.items).unwrap_or_default();
+            let ready: Vec<DnsPod> = pods.iter().filter_map(ready).collect();
+            let stuck =
+                |pod: &Pod| condition(pod, "PodScheduled").is_some_and(|c| c.status == "False");
+            let nowhere =
+                !pods.is_empty() && pods.iter().all(stuck) && began.elapsed() > UNSCHEDULABLE;
+            if !ready.is_empty() || nowhere {
+                *last = Some((ready.clone(), Instant::now()));
+                return Ok(ready);
+            }
+            if began.elapsed() > LIMIT {
+                let error = Error::failed(format!(
+                    "no DNS pod was ready within {} seconds",
+                    LIMIT.as_secs()
+                ));
+                return Err(pods
+                    .iter()
+                    .filter_map(reason)
+                    .fold(error, Error::because)
+                    .with_hint(
+                        "see `kubectl -n kube-system describe pod -l k8s-app=kube-dns`; \
+                     a DNS pod must be able to reach the API",
+                    ));
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    let conditions = pod.status.as_ref()?.conditions.as_ref()?;
+    conditions.iter().find(|condition| condition.type_ == kind)
+}
+
+fn ready(pod: &Pod) -> Option<DnsPod> {
+    let serving =
+        condition(pod, "Ready")?.status == "True" && pod.metadata.deletion_timestamp.is_none();
+    let found = DnsPod {
+        node: pod.spec.as_ref()?.node_name.clone()?,
+        address: pod.status.as_ref()?.pod_ip.clone()?,
+    };
+    serving.then_some(found)
+}
+
+fn reason(pod: &Pod) -> Option<String> {
+    let container = pod.status.as_ref()?.container_statuses.as_ref()?.first()?;
+    let waiting = container.state.as_ref()?.waiting.as_ref();
+    let reason = waiting.and_then(|state| state.message.as_deref().or(state.reason.as_deref()));
+    Some(format!(
+        "{}: {}",
+        pod.metadata.name.as_ref()?,
+        reason.unwrap_or("running, but not ready")
+    ))
+}

@@ -1,14 +1,19 @@
 //! Turns Linux hosts into a standard kubeadm Kubernetes cluster over SSH, and keeps it that way.
 
 pub mod addons;
+pub mod cli;
 pub mod config;
+pub mod engine;
 pub mod error;
 pub mod event;
+pub mod host;
 pub mod kube;
 pub mod local;
+pub mod ops;
 pub mod pki;
 pub mod release;
 pub mod shell;
-pub mod ui;
 pub mod ssh;
+pub mod steps;
 pub mod template;
+pub mod ui;

@@ -1,0 +1,96 @@
+//! `boot cluster`.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use super::App;
+use crate::config::edit::{self, Starter};
+use crate::config::{Config, Endpoint, Folder, inventory};
+use crate::error::{Error, Result};
+use crate::event::{Event, Sink};
+use crate::release::{Wanted, check_support};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Init(Init),
+}
+
+/// Write a short cluster.toml to start from
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  boot cluster init prod --vip 10.0.0.100 --from inventory.ini")]
+pub struct Init {
+    /// The new cluster folder [default: that of -C]
+    dir: Option<PathBuf>,
+    /// A minor such as 1.36, or an exact release
+    #[arg(long, value_name = "VERSION")]
+    kubernetes: Option<Wanted>,
+    /// A load balancer in front of the control planes
+    #[arg(long, value_name = "HOST[:PORT]", conflicts_with = "vip")]
+    endpoint: Option<Endpoint>,
+    /// A free address on the control planes' subnet, for keepalived
+    #[arg(long, value_name = "ADDRESS")]
+    vip: Option<IpAddr>,
+    /// Hosts from an Ansible inventory, `terraform output -json` or a plain list
+    #[arg(long, value_name = "INVENTORY")]
+    from: Option<PathBuf>,
+}
+
+impl Command {
+    pub async fn run(self, app: &App) -> Result<()> {
+        match self {
+            Self::Init(init) => init.run(app),
+        }
+    }
+}
+
+impl Init {
+    fn run(self, app: &App) -> Result<()> {
+        let folder = match &self.dir {
+            Some(dir) => Folder::new(&app.folder.root().join(dir))?,
+            None => app.folder.clone(),
+        };
+        let mut starter = Starter {
+            kubernetes: self.kubernetes,
+            endpoint: self.endpoint,
+            vip: self.vip,
+            ..Starter::default()
+        };
+        let today = time::OffsetDateTime::now_utc().date();
+        let mut warnings = Vec::from_iter(check_support(
+            self.kubernetes.unwrap_or_default(),
+            false,
+            today,
+        )?);
+        if let Some(path) = &self.from {
+            let imported = inventory::import(path)?;
+            starter.hosts = imported.hosts;
+            warnings.extend(imported.warnings);
+        }
+        let path = folder.cluster_toml();
+        if !edit::create(&folder, &starter)? {
+            return Err(Error::usage(format!("{} exists already", path.display()))
+                .with_hint("edit it, or name another folder"));
+        }
+        for message in warnings
+            .into_iter()
+            .chain(Config::load(&folder)?.warnings())
+        {
+            app.ui.emit(Event::Warning {
+                host: None,
+                message,
+                hint: None,
+            });
+        }
+        app.notice(match starter.hosts.len() {
+            0 => format!(
+                "wrote {}; list your hosts in it, then run `boot plan` there",
+                path.display()
+            ),
+            count => format!(
+                "wrote {} with {count} hosts; read it, then run `boot plan` there",
+                path.display()
+            ),
+        });
+        Ok(())
+    }
+}

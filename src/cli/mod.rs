@@ -1,0 +1,89 @@
+//! Arguments, and a file per command. The work is in `ops`.
+
+mod addon;
+mod app;
+mod apply;
+mod cluster;
+mod flags;
+mod kubeconfig;
+mod node;
+mod steps;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::app::App;
+use self::flags::Global;
+use crate::error::{Error, Result};
+
+/// Turns Linux hosts into a standard kubeadm cluster over SSH, and keeps it that way
+#[derive(Parser)]
+#[command(name = "boot", version, max_term_width = 100)]
+#[command(
+    after_help = "Example:\n  boot node bootstrap --target ops@cp1.example.com\n  boot node join --target ops@w1.example.com"
+)]
+pub struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Work on the cluster as a whole
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Work on one host
+    #[command(subcommand)]
+    Node(node::Command),
+    Plan(apply::Plan),
+    Apply(apply::Apply),
+    Kubeconfig(kubeconfig::Args),
+    Steps(steps::Args),
+    /// Inspect add-ons
+    #[command(subcommand)]
+    Addon(addon::Command),
+}
+
+impl Command {
+    async fn run(self, app: &App) -> Result<()> {
+        match self {
+            Self::Cluster(command) => command.run(app).await,
+            Self::Node(command) => command.run(app).await,
+            Self::Plan(args) => args.run(app).await,
+            Self::Apply(args) => args.run(app).await,
+            Self::Kubeconfig(args) => args.run(app).await,
+            Self::Steps(args) => args.run(app),
+            Self::Addon(command) => command.run(app).await,
+        }
+    }
+}
+
+#[tokio::main]
+pub async fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && flags::asks_for_json() => {
+            let text = error.to_string();
+            let message = text
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ");
+            return app::refuse(true, Error::usage(message).with_excerpt(&text));
+        }
+        Err(error) => error.exit(),
+    };
+    let app = match App::new(&cli.global) {
+        Ok(app) => app,
+        Err(error) => return app::refuse(cli.global.json(), error),
+    };
+    let ended = tokio::select! {
+        ended = cli.command.run(&app) => ended,
+        error = app.watch_signals() => Err(error),
+    };
+    // A prompt may still be blocking a thread, which the runtime would wait for.
+    std::process::exit(app.finish(ended).into())
+}

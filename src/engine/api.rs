@@ -1,0 +1,94 @@
+//! The way to the Kubernetes API, which hosts wait for and share.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::Machine;
+use crate::error::{Error, Result};
+use crate::kube::Kube;
+
+#[derive(Clone)]
+struct Server {
+    machine: Arc<Machine>,
+    url: String,
+    helm_env: Vec<(String, String)>,
+}
+
+#[derive(Clone, Default)]
+enum State {
+    #[default]
+    Pending,
+    Served(Vec<Server>),
+    Hosted(Kube),
+    Failed(Error),
+}
+
+#[derive(Default)]
+pub struct Api(watch::Sender<State>);
+
+impl Api {
+    /// Adds a control plane whose own API server is ready.
+    pub fn add(&self, machine: &Arc<Machine>, url: String, helm_env: Vec<(String, String)>) {
+        let server = Server {
+            machine: machine.clone(),
+            url,
+            helm_env,
+        };
+        self.0.send_modify(|state| match state {
+            State::Served(servers) => servers.push(server),
+            _ => *state = State::Served(vec![server]),
+        });
+    }
+
+    /// Uses a control plane that boot cannot log in to.
+    pub fn use_hosted(&self, kube: Kube) {
+        self.0.send_replace(State::Hosted(kube));
+    }
+
+    /// Ends every wait, unless some control plane does serve.
+    pub fn give_up(&self, error: Error) {
+        if !self.is_up() {
+            self.0.send_replace(State::Failed(error));
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        matches!(*self.0.borrow(), State::Served(_) | State::Hosted(_))
+    }
+
+    /// Waits for the API. The steps that bring it up have the deadlines.
+    pub async fn kube(&self) -> Result<Kube> {
+        if let State::Hosted(kube) = self.settled().await {
+            return Ok(kube);
+        }
+        let server = self.server().await?;
+        server.machine.kube(&server.url, &server.helm_env).await
+    }
+
+    /// The control plane that [`Self::kube`] runs on.
+    pub async fn machine(&self) -> Result<Arc<Machine>> {
+        Ok(self.server().await?.machine)
+    }
+
+    async fn server(&self) -> Result<Server> {
+        match self.settled().await {
+            State::Served(servers) => {
+                let live = servers.iter().find(|server| server.machine.is_connected());
+                Ok(live.unwrap_or(&servers[0]).clone())
+            }
+            State::Failed(error) => Err(error),
+            State::Pending | State::Hosted(_) => Err(Error::failed(
+                "boot cannot log in to a hosted control plane",
+            )),
+        }
+    }
+
+    async fn settled(&self) -> State {
+        let mut receiver = self.0.subscribe();
+        let settled = receiver
+            .wait_for(|state| !matches!(state, State::Pending))
+            .await;
+        settled.map(|state| state.clone()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,161 @@
+//! Makes each kind of resource true on a host.
+
+use std::time::Duration;
+
+use super::{Download, File, Resource, Session, Unit, UnitGoal, proxy_env};
+use crate::error::{Error, Result};
+use crate::host::{DOWNLOAD_FUNCTIONS, Script};
+use crate::shell::{emit, join, quote};
+
+/// A stalled transfer fails much sooner; this only bounds a very slow one.
+const DOWNLOAD_LIMIT: Duration = Duration::from_secs(3600);
+
+impl Session<'_> {
+    pub async fn apply(&self, resource: &Resource) -> Result<()> {
+        let script = match resource {
+            Resource::File(file) => Script::new(format!("write {}", file.path), file.script()),
+            Resource::Absent { path, restart } => Script::new(
+                format!("remove {path}"),
+                format!("{}boot_release {}", owe_restarts(restart), quote(path)),
+            ),
+            Resource::Download(download) => self.install(download).await?,
+            Resource::Unit(unit) => unit.script(),
+            Resource::Module { name, load } => {
+                let flag = if *load { "" } else { "--dry-run " };
+                let script = Script::line(format!("modprobe {flag}{}", quote(name)));
+                let hint =
+                    format!("install the kernel's extra modules, or boot a kernel that has {name}");
+                return self
+                    .remote
+                    .run(&script)
+                    .await
+                    .map_err(|error| error.or_hint(hint));
+            }
+            Resource::Sysctl { key, value } => {
+                let path = format!("/proc/sys/{}", key.replace('.', "/"));
+                Script::line(format!("echo {} >{}", quote(value), quote(path)))
+            }
+            Resource::Action(action) => {
+                let ran = self.remote.run(&action.script).await;
+                return ran.map_err(|error| action.hint.iter().fold(error, Error::or_hint));
+            }
+            Resource::Task(task) => return task.run(self).await,
+            Resource::Later(text) => {
+                return Err(Error::failed(format!("cannot yet {text}"))
+                    .with_hint("run again without --only or --skip"));
+            }
+            Resource::Problem(_) => return Ok(()),
+        };
+        self.remote.run(&script).await
+    }
+
+    /// Fills the host's cache while earlier steps run. Each step still checks its own download,
+    /// and is the one to report a failure.
+    pub(super) async fn prefetch(&self, downloads: &[&Download]) -> Result<()> {
+        let digests = self.run.pins.digests(self, downloads).await?;
+        let mut body = DOWNLOAD_FUNCTIONS.to_owned();
+        for (download, digest) in downloads.iter().zip(&digests) {
+            let (name, fetch) = (download.artifact.name(), self.fetch(download, digest));
+            body += &format!("grep -qs {digest} /var/lib/boot/installed/{name} || {fetch} &\n");
+        }
+        let script = Script::new("download ahead", body + "wait");
+        self.remote.run(&self.online(script)).await
+    }
+
+    async fn install(&self, download: &Download) -> Result<Script> {
+        let digest = self.run.pins.digests(self, &[download]).await?.concat();
+        let place = if download.archive {
+            "boot_unpack"
+        } else {
+            "boot_install"
+        };
+        let version = download.version.to_string();
+        let body = format!(
+            "{DOWNLOAD_FUNCTIONS}\n{}\n{}{place} {}",
+            self.fetch(download, &digest),
+            owe_restarts(&download.restart),
+            join([download.artifact.name(), &version, &digest, download.path]),
+        );
+        Ok(self.online(Script::new(
+            format!("download {}", self.url(download)),
+            body,
+        )))
+    }
+
+    fn fetch(&self, download: &Download, digest: &str) -> String {
+        let arguments = join([download.artifact.name(), &self.url(download), digest]);
+        format!("boot_fetch {arguments}")
+    }
+
+    fn url(&self, download: &Download) -> String {
+        let mirrors = &self.run.cluster.config.downloads.mirrors;
+        download
+            .artifact
+            .url(&download.version, download.arch, mirrors)
+    }
+
+    fn online(&self, script: Script) -> Script {
+        let env = proxy_env(&self.run.cluster.config, &self.facts);
+        script.with_env(&env).within(DOWNLOAD_LIMIT)
+    }
+}
+
+impl File {
+    /// Shell that writes the file atomically, for a script that does more besides.
+    pub fn script(&self) -> String {
+        let path = quote(&self.path);
+        format!(
+            "{}boot_claim {path}\n{} | boot_write {path} {:05o} {}\n",
+            owe_restarts(&self.restart),
+            emit(&self.bytes),
+            self.mode,
+            quote(&self.owner),
+        )
+    }
+}
+
+impl Unit {
+    fn script(&self) -> Script {
+        let name = quote(&self.name);
+        if self.goal == UnitGoal::Stopped {
+            return Script::line(format!("systemctl disable --now {name}"));
+        }
+        let owed = format!("/run/boot/restart/{name}");
+        let verb = if self.reload {
+            "reload-or-restart"
+        } else {
+            "restart"
+        };
+        let mut body = String::new();
+        if self.goal != UnitGoal::Current {
+            body += &format!("systemctl enable --quiet --no-reload {name}\n");
+        }
+        let needed = match self.goal {
+            UnitGoal::Running => format!("[ -e {owed} ] || ! systemctl is-active --quiet {name}"),
+            _ => format!("[ -e {owed} ]"),
+        };
+        body += &format!(
+            "systemctl daemon-reload
+            if {needed}; then
+                systemctl {verb} {name} || {{
+                    journalctl --no-pager -o cat -n 15 -u {name}
+                    boot_fail {name}' did not start' 'see journalctl -u '{name}' on the host'
+                }}
+                rm -f {owed}
+            fi"
+        );
+        let verb = if self.goal == UnitGoal::Enabled {
+            "enable"
+        } else {
+            verb
+        };
+        Script::new(format!("systemctl {verb} {name}"), body)
+    }
+}
+
+fn owe_restarts(units: &[String]) -> String {
+    let lines = units
+        .iter()
+        .map(|unit| format!("boot_owe_restart {}\n", quote(unit)));
+    lines.collect()
+}

@@ -1,0 +1,194 @@
+//! Everything that a step may read while it declares resources. All of it is plain data.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1 as core;
+use time::OffsetDateTime;
+
+use super::Node;
+use crate::addons::{self, Addon};
+use crate::config::{Cni, Config, Endpoint, FileEntry, Folder, Host, Lock, Role};
+use crate::host::Facts;
+use crate::kube;
+use crate::pki::{Certificate, Store};
+use crate::release::{self, Minor, Versions};
+use crate::template::ClusterValues;
+
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub cluster: &'a Cluster,
+    pub config: &'a Config,
+    pub view: &'a View,
+    pub host: &'a Host,
+    pub node: &'a Node,
+    pub facts: &'a Facts,
+    pub duties: Duties,
+}
+
+/// The cluster that the folder describes, with versions pinned and sources fetched.
+#[derive(Clone)]
+pub struct Cluster {
+    pub folder: Folder,
+    pub config: Config,
+    /// As it was when the run began.
+    pub lock: Lock,
+    pub id: String,
+    pub versions: Versions,
+    pub endpoint: Endpoint,
+    /// The primary address of every control plane that is known, sorted.
+    pub control_plane_addresses: Vec<IpAddr>,
+    /// False when neither a control plane nor the API could be asked for its address.
+    pub control_planes_known: bool,
+    pub files: Vec<UserFile>,
+    /// By the registry's name in `cluster.toml`.
+    pub registry_passwords: BTreeMap<String, String>,
+    /// PEM, likewise.
+    pub registry_cas: BTreeMap<String, String>,
+    pub addons: Vec<Addon>,
+    /// `--ignore-preflight-errors`, in lower case. kubeadm gets them too.
+    pub ignored_checks: Vec<String>,
+}
+
+/// A `[[files]]` entry with its content fetched and decoded.
+#[derive(Clone)]
+pub struct UserFile {
+    pub entry: FileEntry,
+    pub bytes: Arc<[u8]>,
+}
+
+/// What is known of the running cluster and of the folder's secrets.
+#[derive(Clone)]
+pub struct View {
+    pub now: OffsetDateTime,
+    /// From the folder and, for what that lacks, from a control plane.
+    pub pki: Store,
+    /// What the folder itself holds.
+    pub saved_pki: Store,
+    /// The client certificate in the folder's `admin.conf`.
+    pub saved_admin: Option<Certificate>,
+    /// `None` while there is no API to ask.
+    pub nodes: Option<Arc<BTreeMap<String, core::Node>>>,
+    pub addons: Option<Arc<addons::Plan>>,
+    /// Every host that this run has looked at.
+    pub peers: Vec<Arc<Peer>>,
+}
+
+pub struct Peer {
+    pub label: String,
+    pub node: Node,
+    pub facts: Arc<Facts>,
+}
+
+/// What a host does in this run beyond its role. None of it outlasts the run.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Duties {
+    /// Runs `kubeadm init`.
+    pub founder: bool,
+    /// Carries the cluster-wide steps: the add-ons.
+    pub lead: bool,
+    /// Brings the folder's `pki/` and `admin.conf` up to date.
+    pub courier: bool,
+}
+
+impl Cluster {
+    pub fn minor(&self) -> &'static Minor {
+        release::row(self.versions.kubernetes.minor)
+    }
+
+    /// The port of each control plane's own API server.
+    pub fn api_port(config: &Config) -> u16 {
+        let local = config.kubeadm.init.get("localAPIEndpoint");
+        let port = local.and_then(|endpoint| endpoint["bindPort"].as_u64());
+        port.and_then(|port| port.try_into().ok()).unwrap_or(6443)
+    }
+
+    pub fn api_url(config: &Config, address: IpAddr) -> String {
+        format!(
+            "https://{}",
+            SocketAddr::new(address, Self::api_port(config))
+        )
+    }
+
+    pub fn values(&self) -> ClusterValues {
+        let network = &self.config.network;
+        ClusterValues {
+            name: self.config.name.clone(),
+            version: self.versions.kubernetes.to_string(),
+            minor: self.versions.kubernetes.minor,
+            endpoint: self.endpoint.to_string(),
+            pod_subnets: network.pods.iter().map(ToString::to_string).collect(),
+            service_subnets: network.services.iter().map(ToString::to_string).collect(),
+            dns_address: network.dns_address().to_string(),
+            dns_domain: dns_domain(&self.config).to_owned(),
+        }
+    }
+}
+
+impl Context<'_> {
+    pub fn is_control_plane(&self) -> bool {
+        self.host.role == Role::ControlPlane
+    }
+
+    /// This host's Node object, as it was when the run began.
+    pub fn registered(&self) -> Option<&core::Node> {
+        self.view.nodes.as_ref()?.get(&self.node.name)
+    }
+
+    /// Whether nodes can become Ready. With `cni = "none"` that is up to the user.
+    pub fn has_pod_network(&self) -> bool {
+        let mut nodes = self.view.nodes.iter().flat_map(|nodes| nodes.values());
+        self.config.network.cni != Cni::None
+            || self.cluster.addons.iter().any(|addon| addon.network)
+            || nodes.any(kube::is_ready)
+    }
+
+    pub fn proxy_env(&self) -> Vec<(String, String)> {
+        proxy_env(self.config, self.facts)
+    }
+}
+
+fn dns_domain(config: &Config) -> &str {
+    let networking = config.kubeadm.cluster.get("networking");
+    let domain = networking.and_then(|table| table["dnsDomain"].as_str());
+    domain.unwrap_or("cluster.local")
+}
+
+/// The proxy variables for a host, in both letter cases; none without `[proxy]`.
+///
+/// `NO_PROXY` names subnets rather than nodes, so that adding a node changes no other host.
+pub fn proxy_env(config: &Config, facts: &Facts) -> Vec<(String, String)> {
+    let (proxy, network) = (&config.proxy, &config.network);
+    if proxy.http.is_none() && proxy.https.is_none() {
+        return Vec::new();
+    }
+    let mut direct: Vec<String> = ["localhost", "127.0.0.1", "::1", ".svc"]
+        .map(str::to_owned)
+        .into();
+    direct.push(format!(".{}", dns_domain(config)));
+    direct.extend(config.vip.map(|vip| vip.to_string()));
+    direct.extend(config.endpoint.iter().map(|e| e.host.clone()));
+    let subnets = (network.pods.iter().chain(&network.services)).chain(&network.nodes);
+    direct.extend(subnets.map(ToString::to_string));
+    let lan = facts.addresses.iter().filter(|own| {
+        facts.default_interfaces.first() == Some(&own.interface)
+            && Some(own.net.addr()) != config.vip
+    });
+    direct.extend(lan.map(|own| own.net.trunc().to_string()));
+    direct.extend(proxy.no_proxy.iter().cloned());
+    let variables = [
+        ("http_proxy", proxy.http.clone()),
+        ("https_proxy", proxy.https.clone().or(proxy.http.clone())),
+        ("no_proxy", Some(direct.join(","))),
+    ];
+    (variables.into_iter())
+        .filter_map(|(name, value)| Some((name, value?)))
+        .flat_map(|(name, value)| {
+            [
+                (name.to_uppercase(), value.clone()),
+                (name.to_owned(), value),
+            ]
+        })
+        .collect()
+}

@@ -1,0 +1,27 @@
+//! The step engine: what steps declare, the planner, and carrying a plan out on each host.
+
+mod api;
+mod apply;
+mod compare;
+mod context;
+mod drive;
+mod machine;
+mod node;
+mod pins;
+mod plan;
+mod playbook;
+mod resource;
+mod run;
+mod tally;
+
+pub use api::Api;
+pub use context::{Cluster, Context, Duties, Peer, UserFile, View, proxy_env};
+pub use drive::{Failure, Job};
+pub use machine::{Access, Machine};
+pub use node::Node;
+pub use pins::{Pins, fetch_texts};
+pub use plan::{Declared, Plan, StepPlan};
+pub use playbook::{Filter, Playbook, Stage, Step, unknown_step};
+pub use resource::{Action, Download, File, Problem, Resource, Session, Task, Unit, UnitGoal};
+pub use run::Run;
+pub use tally::Tally;

@@ -1,0 +1,117 @@
+//! The digests in `boot.lock`. One host fetches those that are missing, so that every host,
+//! now and later, installs the same bytes.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use super::{Download, Session, proxy_env};
+use crate::config::{Config, Lock};
+use crate::error::{Error, Result};
+use crate::host::{Facts, Remote, Script};
+use crate::shell::quote;
+
+/// How long a host defers to another that is already fetching, which may have no way out.
+const TURN: Duration = Duration::from_secs(5);
+
+pub struct Pins {
+    lock: Mutex<Lock>,
+    fetching: tokio::sync::Mutex<()>,
+}
+
+impl Pins {
+    pub fn new(lock: Lock) -> Self {
+        Self {
+            lock: Mutex::new(lock),
+            fetching: tokio::sync::Mutex::new(()),
+        }
+    }
+
+    /// The digest of each download, in order.
+    pub async fn digests(
+        &self,
+        session: &Session<'_>,
+        wanted: &[&Download],
+    ) -> Result<Vec<String>> {
+        let all = || wanted.iter().map(|download| self.known(download)).collect();
+        if let Some(digests) = all() {
+            return Ok(digests);
+        }
+        let _turn = tokio::time::timeout(TURN, self.fetching.lock()).await;
+        let cluster = &session.run.cluster;
+        let missing: Vec<&Download> = (wanted.iter().copied())
+            .filter(|download| self.known(download).is_none())
+            .collect();
+        let mirrors = &cluster.config.downloads.mirrors;
+        let urls: Vec<String> = (missing.iter())
+            .map(|d| d.artifact.checksum_url(&d.version, d.arch, mirrors))
+            .collect();
+        let texts = fetch_texts(&session.remote, &cluster.config, &session.facts, &urls).await?;
+        let lock = Lock::edit(&cluster.folder, |lock| {
+            for (
+                Download {
+                    artifact,
+                    version,
+                    arch,
+                    ..
+                },
+                text,
+            ) in missing.iter().zip(&texts)
+            {
+                // Another process may have pinned it meanwhile; the first pin stands.
+                if lock.digest(*artifact, version, *arch).is_none() {
+                    let digest = artifact.parse_checksum(text, version, *arch)?;
+                    lock.set_digest(*artifact, version, *arch, digest);
+                }
+            }
+            Ok(lock.clone())
+        })?;
+        *self.lock.lock().unwrap_or_else(PoisonError::into_inner) = lock;
+        all().ok_or_else(|| {
+            Error::failed("boot.lock lost a digest during the run")
+                .with_hint("run the same command again")
+        })
+    }
+
+    fn known(&self, download: &Download) -> Option<String> {
+        let lock = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let digest = lock.digest(download.artifact, &download.version, download.arch);
+        digest.map(str::to_owned)
+    }
+}
+
+/// Has a host fetch small files, all at once, without writing anything there.
+pub async fn fetch_texts(
+    remote: &Remote,
+    config: &Config,
+    facts: &Facts,
+    urls: &[String],
+) -> Result<Vec<String>> {
+    if urls.is_empty() {
+        return Ok(Vec::new());
+    }
+    // Before packages.install, a minimal host may have only wget.
+    let mut body = "get() {
+        if command -v curl >/dev/null; then curl -fsSL --retry 1 -m 15 --max-filesize 1000000 -- \"$2\"
+        else wget -nv --tries=2 --timeout=15 -O - -- \"$2\"; fi
+    }
+    one() { text=$(get \"$@\") || { echo \"$2\" >&2; exit 1; }; printf '%s\\n' \"$text\" | sed \"s/^/$1 /\"; }
+    "
+    .to_owned();
+    for (index, url) in urls.iter().enumerate() {
+        body += &format!("one {index} {} & jobs=\"${{jobs-}} $!\"\n", quote(url));
+    }
+    body += "for job in $jobs; do wait $job || failed=1; done; exit ${failed-0}";
+    let script = Script::new(format!("curl {}", urls[0]), body).with_env(&proxy_env(config, facts));
+    let output = remote.read(&script).await.map_err(|error| {
+        error.within("cannot fetch release information").with_hint(
+            "check the versions in cluster.toml, and that this host can reach the address; \
+             or set [proxy] or [downloads.mirrors]",
+        )
+    })?;
+    let text_of = |index: usize| {
+        let prefix = format!("{index} ");
+        let lines = output.lines().filter_map(|line| line.strip_prefix(&prefix));
+        lines.collect::<Vec<&str>>().join("\n")
+    };
+    Ok((0..urls.len()).map(text_of).collect())
+}

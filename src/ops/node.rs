@@ -1,0 +1,66 @@
+//! `node bootstrap` and `node join`: list the host, then apply to it alone.
+
+use super::Env;
+use super::apply::{Request, apply};
+use super::membership::no_cluster_yet;
+use crate::config::edit::{self, Starter};
+use crate::config::{Config, Host};
+use crate::engine::Tally;
+use crate::error::{Error, Result};
+use crate::local::{self, MIB};
+
+/// Returns once the run is over. `tally` must be what counts `env`'s events.
+pub async fn add(env: &Env, tally: &Tally, host: &Host, mut request: Request) -> Result<()> {
+    let folder = &env.folder;
+    let before = match local::read_text(&folder.cluster_toml(), 16 * MIB)? {
+        Some(text) => text,
+        None if request.join_only => {
+            return Err(no_cluster_yet().because(format!(
+                "{} does not exist",
+                folder.cluster_toml().display()
+            )));
+        }
+        None => edit::starter_text(folder, &Starter::default()),
+    };
+    let listed_before = Config::parse(&before, folder)?;
+    if request.join_only
+        && listed_before.control_planes().next().is_none()
+        && listed_before.kubeconfig.is_none()
+    {
+        return Err(no_cluster_yet());
+    }
+    let mut config = Config::parse(&edit::with_host(&before, folder, host)?, folder)?;
+    let is_new = config.hosts.len() > listed_before.hosts.len();
+    if !request.dry_run {
+        if edit::create(folder, &Starter::default())? {
+            env.notice(format!("wrote {}", folder.cluster_toml().display()));
+        }
+        edit::add_host(folder, host)?;
+        config = Config::load(folder)?;
+    }
+    let label = find(&config, host)?.label();
+    request.limit = vec![label.clone()];
+    let ended = apply(env, &config, &request).await;
+
+    // A mistyped target must not stay listed: every later run would wait for it.
+    let failed = ended.is_err() || tally.summary().failed > 0;
+    if is_new && !request.dry_run && failed && !tally.began_a_step() {
+        edit::remove_host(folder, &label)?;
+    }
+    ended
+}
+
+/// The listed host that `given` names, however its entry spells the user or the name.
+pub fn find<'a>(config: &'a Config, given: &Host) -> Result<&'a Host> {
+    let at_host: Vec<&Host> = (config.hosts.iter())
+        .filter(|host| host.target.host.eq_ignore_ascii_case(&given.target.host))
+        .collect();
+    let port = |host: &Host| host.target.port.or(config.ssh.port).unwrap_or(22);
+    let same_port = at_host.iter().find(|host| port(host) == port(given));
+    let found = same_port.or(at_host
+        .first()
+        .filter(|_| at_host.len() == 1 && given.target.port.is_none()));
+    found
+        .copied()
+        .ok_or_else(|| Error::usage(format!("cluster.toml does not list {}", given.target)))
+}

@@ -1,0 +1,132 @@
+//! Looks at the cluster as a whole: its API, its Nodes and its keys.
+
+use std::sync::Arc;
+
+use time::OffsetDateTime;
+
+use super::Env;
+use super::fleet::Fleet;
+use crate::config::{Config, Folder};
+use crate::engine::{Api, Cluster, View, proxy_env};
+use crate::error::{Error, Result};
+use crate::host::read_pki;
+use crate::local::{self, MIB};
+use crate::pki::{Authority, Certificate, Kubeconfig, SHARED, Store, ensure_kubelet_ca};
+
+/// The control planes that serve, a selected one first.
+pub fn api(config: &Config, fleet: &Fleet) -> Api {
+    let api = Api::default();
+    for (plane, found) in fleet
+        .members()
+        .into_iter()
+        .filter(|(_, found)| found.facts.api_ready)
+    {
+        api.add(
+            &plane.machine,
+            Cluster::api_url(config, found.node.address),
+            proxy_env(config, &found.facts),
+        );
+    }
+    api
+}
+
+pub fn saved_kubeconfig(folder: &Folder) -> Result<Option<Kubeconfig>> {
+    let text = local::read_text(&folder.admin_conf(), MIB)?;
+    let parsed = text.as_deref().map(Kubeconfig::parse).transpose();
+    parsed.map_err(|error| {
+        error
+            .within("cannot read admin.conf")
+            .with_hint("delete it; boot fetches it again")
+    })
+}
+
+pub async fn look(
+    env: &Env,
+    config: &Config,
+    fleet: &Fleet,
+    api: &Api,
+    read_only: bool,
+) -> Result<View> {
+    let nodes = async {
+        if !api.is_up() {
+            return Ok(None);
+        }
+        let nodes = api.kube().await?.nodes().await?;
+        let by_name = nodes
+            .into_iter()
+            .filter_map(|node| Some((node.metadata.name.clone()?, node)));
+        Ok(Some(Arc::new(by_name.collect())))
+    };
+    let (nodes, pki) = tokio::try_join!(nodes, pki(env, config, fleet, read_only))?;
+    let admin = saved_kubeconfig(&env.folder)?;
+    let admin_ca = admin
+        .as_ref()
+        .and_then(|admin| Certificate::parse(&admin.ca()?).ok());
+    if admin_ca
+        .zip(pki.ca())
+        .is_some_and(|(theirs, own)| theirs.key_sha256 != own.key_sha256)
+    {
+        return Err(Error::usage("admin.conf is another cluster's")
+            .with_hint("move it away; boot then fetches this cluster's"));
+    }
+    Ok(View {
+        now: OffsetDateTime::now_utc(),
+        pki,
+        saved_pki: Store::load(&env.folder.pki())?,
+        saved_admin: admin.and_then(|admin| admin.client_certificate()),
+        nodes,
+        addons: None,
+        peers: Vec::new(),
+    })
+}
+
+/// The folder's keys, completed from a member. A missing kubelet CA is made.
+async fn pki(env: &Env, config: &Config, fleet: &Fleet, read_only: bool) -> Result<Store> {
+    let mut pki = fleet.saved_pki.clone();
+    let members = fleet.members();
+    if members.is_empty() {
+        pki.validate(OffsetDateTime::now_utc())?;
+    }
+    for (plane, found) in &members {
+        let needed =
+            |name: &&str| found.facts.kubelet_ca.is_some() || !name.starts_with("kubelet-ca");
+        if SHARED
+            .into_iter()
+            .filter(needed)
+            .any(|name| pki.get(name).is_none())
+        {
+            for (name, bytes) in read_pki(&plane.machine.remote().await?).await?.files() {
+                if pki.get(name).is_none() {
+                    pki.insert(name, bytes.to_vec());
+                }
+            }
+        }
+        let own = pki
+            .get("kubelet-ca.crt")
+            .map(Certificate::parse)
+            .transpose()?;
+        if own
+            .zip(found.facts.kubelet_ca.as_ref())
+            .is_some_and(|(own, theirs)| own.key_sha256 != theirs.key_sha256)
+        {
+            return Err(Error::usage(format!(
+                "pki/kubelet-ca.crt is not the kubelet CA that {} has",
+                plane.machine.label()
+            ))
+            .with_hint(
+                "move pki/kubelet-ca.crt and its key away; boot then fetches the cluster's own",
+            ));
+        }
+    }
+    if config.kubelet_ca && pki.get("kubelet-ca.crt").is_none() {
+        let pair = if read_only {
+            Authority::generate("kubelet-ca")?
+        } else {
+            env.folder.ensure_gitignore()?;
+            ensure_kubelet_ca(&env.folder.pki())?
+        };
+        pki.insert("kubelet-ca.crt", pair.cert.into_bytes());
+        pki.insert("kubelet-ca.key", pair.key.into_bytes());
+    }
+    Ok(pki)
+}

@@ -1,0 +1,87 @@
+//! The user's commands before and after kubeadm.
+
+use std::time::Duration;
+
+use super::pending;
+use crate::engine::{Action, Context, Resource, Step};
+use crate::error::Result;
+use crate::host::Script;
+use crate::local::sha256;
+use crate::shell::emit;
+
+pub const STEPS: &[Step] = &[
+    Step::new(
+        "hooks.pre-kubeadm",
+        "Runs `hooks.pre_kubeadm` before each attempt to start or join",
+        pre,
+    ),
+    Step::new(
+        "hooks.post-kubeadm",
+        "Runs each of `hooks.post_kubeadm` until it has succeeded once",
+        post,
+    ),
+];
+
+const LIMIT: Duration = Duration::from_secs(1800);
+pub const POST: &str = "post-kubeadm";
+
+fn pre(context: &Context) -> Result<Vec<Resource>> {
+    let commands = context.config.hooks.pre_kubeadm.iter();
+    let wanted = commands.filter(|_| !context.facts.is_member());
+    Ok(wanted
+        .map(|command| hook(context, command, "").into())
+        .collect())
+}
+
+/// The marker that the join left lists the commands that have succeeded since.
+fn post(context: &Context) -> Result<Vec<Resource>> {
+    let member = context.facts.is_member();
+    if member && !context.facts.owes(POST) {
+        return Ok(Vec::new());
+    }
+    let (marker, commands) = (pending(POST), &context.config.hooks.post_kubeadm);
+    let mut resources: Vec<Resource> = Vec::new();
+    for (index, command) in commands.iter().enumerate() {
+        let repeats = commands[..index]
+            .iter()
+            .filter(|earlier| *earlier == command)
+            .count();
+        let id = format!("{}-{repeats}", sha256(command));
+        let action = hook(context, command, &format!("echo {id} >>{marker}"));
+        resources.push(
+            if member {
+                action.unless(format!("grep -qx {id} {marker}"))
+            } else {
+                action
+            }
+            .into(),
+        );
+    }
+    if member || !commands.is_empty() {
+        resources.push(
+            Action::new(
+                "note that these are done",
+                Script::line(format!("rm -f {marker}")),
+            )
+            .into(),
+        );
+    }
+    Ok(resources)
+}
+
+fn hook(context: &Context, command: &str, then: &str) -> Action {
+    let mut env = context.proxy_env();
+    env.push(("BOOT_NODE_NAME".to_owned(), context.node.name.clone()));
+    env.push((
+        "BOOT_NODE_ADDRESS".to_owned(),
+        context.node.address.to_string(),
+    ));
+    env.push(("BOOT_NODE_ROLE".to_owned(), context.host.role.to_string()));
+    // A subshell, so that the command's own `exit` or stray quote cannot skip what follows.
+    let body = format!("(eval \"$({})\")\n{then}", emit(command));
+    let script = Script::new(command.trim(), body)
+        .with_env(&env)
+        .detached(LIMIT);
+    Action::new(format!("run `{}`", command.trim()), script)
+        .hint("mend the command under [hooks] or its cause, then run the same command again")
+}

@@ -1,0 +1,86 @@
+//! Pulls images before kubeadm needs them, while other hosts are busy.
+
+use std::time::Duration;
+
+use super::cri;
+use super::kubeadm::documents;
+use crate::config::Runtime;
+use crate::engine::{Action, Context, Resource, Step};
+use crate::error::Result;
+use crate::host::Script;
+use crate::shell::{emit, join, quote};
+use crate::template::to_yaml;
+
+pub const STEPS: &[Step] = &[Step::new(
+    "images.pull",
+    "Pulls the images that kubeadm lists for a new node, all at once",
+    pull,
+)];
+
+const CONFIG: &str = "/run/boot/images.yaml";
+
+fn pull(context: &Context) -> Result<Vec<Resource>> {
+    // A member's kubelet pulls what it needs, and may remove what it does not.
+    if context.facts.is_member() {
+        return Ok(Vec::new());
+    }
+    let config = context.config;
+    // Only boot's own containerd is known to have ctr, which cannot use the CRI's credentials.
+    let by_ctr = config.runtime == Runtime::Containerd
+        && config
+            .registries
+            .values()
+            .all(|registry| registry.username.is_none());
+    let pull = match (by_ctr, context.is_control_plane()) {
+        (true, _) => by_ctr_script(context),
+        (false, true) => format!("kubeadm config images pull --config {CONFIG}"),
+        (false, false) => return Ok(Vec::new()),
+    };
+    let documents = to_yaml(&[documents::init(context), documents::cluster(context)]);
+    let body = format!(
+        "{} | boot_write {CONFIG} 600\n{pull}\nrm {CONFIG}",
+        emit(documents)
+    );
+    let script = Script::new("pull the images of `kubeadm config images list`", body)
+        .with_env(&context.proxy_env())
+        .within(Duration::from_secs(1800));
+    let action = Action::new(
+        "pull images (their list is known after kubernetes.install)",
+        script,
+    )
+    .hint("check that this host can reach the registry, or set [proxy] or [registries]");
+    Ok(vec![action.into()])
+}
+
+fn by_ctr_script(context: &Context) -> String {
+    let settings = cri::settings(context);
+    let snapshotter = settings["plugins"][cri::IMAGES_PLUGIN]["snapshotter"].as_str();
+    let socket = cri::socket(context);
+    let ctr = join([
+        "ctr",
+        "-a",
+        socket.trim_start_matches("unix://"),
+        "-n",
+        "k8s.io",
+        "images",
+    ]);
+    let wanted = if context.is_control_plane() {
+        "."
+    } else {
+        "/(pause|kube-proxy):"
+    };
+    format!(
+        r#"images=$(kubeadm config images list --config {CONFIG})
+        present=$({ctr} check --quiet)
+        for image in $(echo "$images" | grep -E '{wanted}' | grep -vxF "${{present:-none}}"); do
+            echo "pulling $image"
+            {ctr} pull --local --skip-metadata --hosts-dir {hosts} --snapshotter {snapshotter} \
+                "$image" >/dev/null || boot_fail "cannot pull $image" &
+            jobs="${{jobs-}} $!"
+        done
+        for job in ${{jobs-}}; do wait "$job" || failed=1; done
+        [ -z "${{failed-}}" ]"#,
+        hosts = cri::REGISTRY_HOSTS,
+        snapshotter = quote(snapshotter.unwrap_or("overlayfs")),
+    )
+}

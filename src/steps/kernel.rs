@@ -1,0 +1,84 @@
+//! Kernel modules and parameters, now and after a reboot.
+
+use crate::engine::{Context, File, Resource, Step};
+use crate::error::Result;
+
+pub const STEPS: &[Step] = &[
+    Step::new(
+        "kernel.check-modules",
+        "Checks that each module is built in or loadable",
+        check,
+    ),
+    Step::new(
+        "kernel.load-modules",
+        "Loads the modules, now and at each boot",
+        load,
+    ),
+    Step::new(
+        "kernel.configure-parameters",
+        "Turns on forwarding and bridge filtering, now and at each boot",
+        configure,
+    ),
+];
+
+fn modules(context: &Context) -> Vec<&'static str> {
+    let mut modules = vec!["overlay", "br_netfilter"];
+    if context
+        .config
+        .kube_proxy
+        .get("mode")
+        .is_some_and(|mode| mode == "ipvs")
+    {
+        modules.extend(["ip_vs", "ip_vs_rr", "ip_vs_wrr", "ip_vs_sh", "nf_conntrack"]);
+    }
+    modules
+}
+
+fn check(context: &Context) -> Result<Vec<Resource>> {
+    let loadable = |name: &str| Resource::Module {
+        name: name.to_owned(),
+        load: false,
+    };
+    Ok(modules(context).into_iter().map(loadable).collect())
+}
+
+fn load(context: &Context) -> Result<Vec<Resource>> {
+    let modules = modules(context);
+    let list = format!("# Written by boot.\n{}\n", modules.join("\n"));
+    let mut resources = vec![File::new("/etc/modules-load.d/boot.conf", list).into()];
+    resources.extend(modules.into_iter().map(|name| Resource::Module {
+        name: name.to_owned(),
+        load: true,
+    }));
+    Ok(resources)
+}
+
+fn configure(context: &Context) -> Result<Vec<Resource>> {
+    let mut settings = vec![
+        ("net.ipv4.ip_forward".to_owned(), "1"),
+        ("net.bridge.bridge-nf-call-iptables".to_owned(), "1"),
+        ("net.bridge.bridge-nf-call-ip6tables".to_owned(), "1"),
+    ];
+    if context
+        .node
+        .addresses()
+        .iter()
+        .any(|address| address.is_ipv6())
+    {
+        settings.push(("net.ipv6.conf.all.forwarding".to_owned(), "1"));
+    }
+    let lines: String = settings
+        .iter()
+        .map(|(key, value)| format!("{key} = {value}\n"))
+        .collect();
+    // The name sorts after 99-sysctl.conf, where hardened images turn forwarding off.
+    let file = File::new(
+        "/etc/sysctl.d/99-zz-boot.conf",
+        format!("# Written by boot.\n{lines}"),
+    );
+    let live = settings.into_iter().map(|(key, value)| Resource::Sysctl {
+        key,
+        value: value.to_owned(),
+    });
+    Ok([file.into()].into_iter().chain(live).collect())
+}

@@ -1,0 +1,125 @@
+//! One run of kubeadm, with the markers that let a later run tell how it ended.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{FUNCTIONS, documents};
+use crate::engine::{Cluster, Context, Session};
+use crate::error::Result;
+use crate::host::{Record, Script};
+use crate::shell::{emit, join};
+use crate::steps::{hooks, network, pending};
+use crate::template::to_yaml;
+
+/// Above the sum of kubeadm's own waits, whose errors say more than ours could.
+const LIMIT: Duration = Duration::from_secs(20 * 60);
+
+/// kubeadm's checks for what boot's own earlier attempt leaves on purpose.
+const LEFTOVERS: [&str; 14] = [
+    "DirAvailable--var-lib-etcd",
+    "DirAvailable--etc-kubernetes-manifests",
+    "FileAvailable--etc-kubernetes-kubelet.conf",
+    "FileAvailable--etc-kubernetes-bootstrap-kubelet.conf",
+    "FileAvailable--etc-kubernetes-pki-ca.crt",
+    "FileAvailable--etc-kubernetes-manifests-etcd.yaml",
+    "FileAvailable--etc-kubernetes-manifests-kube-apiserver.yaml",
+    "FileAvailable--etc-kubernetes-manifests-kube-controller-manager.yaml",
+    "FileAvailable--etc-kubernetes-manifests-kube-scheduler.yaml",
+    "Port-2379",
+    "Port-2380",
+    "Port-10250",
+    "Port-10257",
+    "Port-10259",
+];
+
+pub struct Attempt {
+    pub record: Record,
+    ignored: Vec<String>,
+    then_owed: Vec<&'static str>,
+}
+
+impl Attempt {
+    pub fn new(context: &Context) -> Self {
+        let cluster = context.cluster;
+        let mut ignored = cluster.ignored_checks.clone();
+        if context.facts.record.is_some() {
+            ignored.extend(LEFTOVERS.map(str::to_owned));
+            ignored.push(format!("Port-{}", Cluster::api_port(context.config)));
+        }
+        let applied = documents::all(context);
+        let configured = applied[0]["nodeRegistration"]["ignorePreflightErrors"].as_array();
+        // kubeadm refuses `all` beside any other name.
+        if configured.is_some_and(|names| names.contains(&json!("all"))) {
+            ignored.clear();
+        } else if ignored.iter().any(|name| name == "all") {
+            ignored = vec!["all".to_owned()];
+        }
+        let has_hooks = !context.config.hooks.post_kubeadm.is_empty();
+        Self {
+            record: Record {
+                format: Record::FORMAT,
+                cluster_id: cluster.id.clone(),
+                cluster_name: context.config.name.clone(),
+                endpoint: cluster.endpoint.to_string(),
+                name: context.node.name.clone(),
+                control_plane: context.is_control_plane(),
+                addresses: context.node.addresses(),
+                kubernetes: cluster.versions.kubernetes.clone(),
+                applied,
+            },
+            ignored,
+            then_owed: [network::UNVERIFIED]
+                .into_iter()
+                .chain(has_hooks.then_some(hooks::POST))
+                .collect(),
+        }
+    }
+
+    pub async fn run(
+        &self,
+        session: &Session<'_>,
+        verb: &str,
+        documents: &[Value],
+        flags: &[&str],
+    ) -> Result<()> {
+        let mut arguments: Vec<String> = flags.iter().map(|flag| (*flag).to_owned()).collect();
+        let mut documents = documents.to_vec();
+        if self.ignored == ["all"] {
+            documents[0]["nodeRegistration"]["ignorePreflightErrors"] = json!([]);
+        }
+        if !self.ignored.is_empty() {
+            arguments.push(format!(
+                "--ignore-preflight-errors={}",
+                self.ignored.join(",")
+            ));
+        }
+        let owed = self
+            .then_owed
+            .iter()
+            .map(|work| format!(": >{}\n", pending(work)));
+        let body = format!(
+            "{FUNCTIONS}
+            echo {verb} | boot_write /var/lib/boot/attempt 600
+            {record} | boot_write {path} 600
+            {owed}
+            sync /var/lib/boot /var/lib/boot/pending
+            {config} | boot_kubeadm {verb} {arguments}",
+            record = emit(format!("{:#}\n", json!(self.record))),
+            path = Record::PATH,
+            owed = owed.collect::<String>(),
+            config = emit(to_yaml(&documents)),
+            arguments = join(&arguments),
+        );
+        let script = Script::new(
+            format!("kubeadm {verb} --config /run/boot/kubeadm.yaml"),
+            body,
+        );
+        let ran = session.remote.run(&script.detached(LIMIT)).await;
+        ran.map_err(|error| {
+            error.or_hint(
+                "mend the cause, then run the same command again: it recovers from this attempt",
+            )
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! Joins a worker or a further control plane.
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Node;
+use serde_json::json;
+
+use super::{Attempt, FUNCTIONS};
+use crate::engine::{Context, Resource, Session, Task};
+use crate::error::{Error, Result};
+use crate::event::Change;
+use crate::host::Script;
+use crate::kube::{Kube, is_ready};
+use crate::shell::join;
+
+pub fn declare(context: &Context) -> Result<Vec<Resource>> {
+    let facts = context.facts;
+    let task = || Join {
+        attempt: Attempt::new(context),
+        maybe_registered: facts.record.is_some() || context.registered().is_some(),
+        etcd_added: facts.attempt.is_some() && context.is_control_plane(),
+    };
+    Ok((!facts.is_member())
+        .then(|| Resource::task(task()))
+        .into_iter()
+        .collect())
+}
+
+struct Join {
+    attempt: Attempt,
+    maybe_registered: bool,
+    /// An earlier attempt may have added an etcd member that cannot be healthy until this one ends.
+    etcd_added: bool,
+}
+
+#[async_trait]
+impl Task for Join {
+    fn changes(&self) -> Vec<Change> {
+        let record = &self.attempt.record;
+        let role = if record.control_plane {
+            "control plane"
+        } else {
+            "worker"
+        };
+        vec![Change::new(format!("join {} as a {role}", record.endpoint))]
+    }
+
+    async fn run(&self, session: &Session<'_>) -> Result<()> {
+        let (run, record) = (session.run, &self.attempt.record);
+        let mut _turn = None;
+        if record.control_plane {
+            session
+                .remote
+                .report
+                .activity("waiting for its turn: control planes join one at a time");
+            _turn = Some(
+                run.unless_stopped(async { Ok(run.control_plane_turn.lock().await) })
+                    .await?,
+            );
+        }
+        let kube = run.api.kube().await?;
+        let ca = run
+            .view()
+            .pki
+            .ca()
+            .ok_or_else(|| Error::failed("the cluster's CA is not known"))?;
+        let token = run.tokens.current(&kube).await?;
+        session.remote.secrets.add(token.secret());
+
+        let url = format!("https://{}", record.endpoint);
+        let body = format!("{FUNCTIONS}\nboot_await_token {}", join([&url, &token.id]));
+        session.remote.report.activity(format!("reaching {url}"));
+        run.unless_stopped(
+            session
+                .remote
+                .run(&Script::new(format!("curl {url}"), body)),
+        )
+        .await?;
+        if self.maybe_registered {
+            make_way(&kube, &record.name).await?;
+        }
+
+        let mut document = record.applied[0].clone();
+        let discovery = &mut document["discovery"]["bootstrapToken"];
+        discovery["token"] = json!(token.expose());
+        discovery["caCertHashes"] = json!([format!("sha256:{}", ca.key_sha256)]);
+        if self.etcd_added {
+            let skip = json!({ "skipPhases": ["check-etcd"] });
+            crate::config::merge(
+                &mut document,
+                &skip.as_object().cloned().unwrap_or_default(),
+            );
+        }
+        session.remote.report.activity("joining");
+        self.attempt.run(session, "join", &[document], &[]).await?;
+        if record.control_plane {
+            run.api_is_up(session.machine, session.node, &session.facts)
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// kubeadm refuses a name whose Node is Ready. Preflight has shown that it is this same host,
+/// whose kubelet has stopped; saying so keeps the labels that deleting the Node would lose.
+async fn make_way(kube: &Kube, name: &str) -> Result<()> {
+    let node: Option<Node> = kube.get(&format!("/api/v1/nodes/{name}")).await?;
+    if node.as_ref().is_some_and(is_ready) {
+        let unknown = json!({ "type": "Ready", "status": "Unknown", "reason": "Rejoining" });
+        kube.patch_node(
+            name,
+            &json!({ "status": { "conditions": [unknown] } }),
+            true,
+        )
+        .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+# shellcheck shell=sh disable=SC2154
+# Runs kubeadm so that its outcome is on the disk, whatever becomes of boot. Follows lib.sh.
+
+# boot_kubeadm init|join ARGUMENT..., with the configuration on stdin.
+boot_kubeadm() {
+    config=$boot_run/kubeadm.yaml
+    log=$boot_state/kubeadm.log
+    trap 'rm -f "$config"' EXIT
+    boot_write "$config" 600
+    rm -f "$boot_run/kubeadm.ok"
+    { kubeadm "$@" --config "$config" && : >"$boot_run/kubeadm.ok"; } 2>&1 | (umask 077 && tee "$log")
+    if [ ! -e "$boot_run/kubeadm.ok" ]; then
+        error=$({ grep -F '[ERROR' "$log" || grep -i '^error' "$log" || tail -n 1 "$log"; } | head -n 5)
+        printf '%s\n' "$error" | sed 's/^[[:space:]]*/@cause /'
+        if [ -e "$boot_state/attempt.error" ]; then
+            [ "$error" = "$(cat "$boot_state/attempt.error")" ] ||
+                sed 's/^[[:space:]]*/@cause the first attempt failed with: /' "$boot_state/attempt.error"
+        else
+            printf '%s\n' "$error" | boot_write "$boot_state/attempt.error" 600
+        fi
+        exit 1
+    fi
+    # kubeadm does not flush its files, and they must be on the disk before the marker is gone.
+    find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/*.* -type f -exec sync {} + || true
+    rm -f "$boot_state/attempt" "$boot_state/attempt.error"
+    sync "$boot_state"
+}
+
+# boot_clear_attempt init|join: removes what a failed attempt derived from its settings, which
+# may have been mended since. The CAs stay, and so does any etcd data that holds an object.
+boot_clear_attempt() {
+    echo "$1" | boot_write "$boot_state/attempt" 600
+    ! systemctl cat kubelet >/dev/null 2>&1 || systemctl stop kubelet
+    cd /etc/kubernetes 2>/dev/null || return 0
+    # This etcd may already be a voting member, whose loss could cost the cluster its quorum.
+    [ "$1" = init ] || [ ! -e manifests/etcd.yaml ] || return 0
+    systemctl stop kubepods.slice 2>/dev/null || true
+    rm -f admin.conf super-admin.conf controller-manager.conf scheduler.conf kubelet.conf \
+        bootstrap-kubelet.conf manifests/etcd.yaml manifests/kube-apiserver.yaml \
+        manifests/kube-controller-manager.yaml manifests/kube-scheduler.yaml \
+        /var/lib/kubelet/pki/kubelet-client*
+    for name in apiserver apiserver-etcd-client apiserver-kubelet-client front-proxy-client \
+        etcd/server etcd/peer etcd/healthcheck-client; do
+        rm -f "pki/$name.crt" "pki/$name.key"
+    done
+    # A power cut can leave half of a pair that kubeadm was making. It has signed nothing in use.
+    for pair in ca.crt:ca.key front-proxy-ca.crt:front-proxy-ca.key etcd/ca.crt:etcd/ca.key sa.pub:sa.key; do
+        [ "$1" = join ] || { [ -s "pki/${pair%:*}" ] && [ -s "pki/${pair#*:}" ]; } ||
+            rm -f "pki/${pair%:*}" "pki/${pair#*:}"
+    done
+    if [ -d /var/lib/etcd/member ]; then
+        found=0
+        grep -rqaF /registry/ /var/lib/etcd/member || found=$?
+        [ $found -ne 1 ] || mv /var/lib/etcd/member "/var/lib/etcd/unused-$(date +%s)"
+    fi
+}
+
+# boot_await_token URL ID: waits until the API answers this host and knows the token.
+# kubeadm would wait for both too, but for five minutes and in silence.
+boot_await_token() {
+    began=$(date +%s)
+    while :; do
+        answer=$(curl -gsSk -m 5 --noproxy '*' "$1/api/v1/namespaces/kube-public/configmaps/cluster-info" 2>&1) &&
+            reached=yes || reached=
+        case $answer in *"jws-kubeconfig-$2"*) return ;; esac
+        waited=$(($(date +%s) - began))
+        [ -n "$reached" ] || [ $waited -lt 15 ] ||
+            boot_fail "this host cannot reach the API at ${1#https://} (${answer#curl: })" \
+                "allow TCP ${1##*:} from this host to the control planes, then run the same command again"
+        if [ $waited -ge 90 ]; then
+            printf '%s\n' "$answer" | head -n 8 | cut -c1-200
+            boot_fail "$1 did not offer the join token within 90 seconds" \
+                "check that it is this cluster's address, that kube-controller-manager runs, and that anonymous requests are allowed"
+        fi
+        sleep 0.3
+    done
+}

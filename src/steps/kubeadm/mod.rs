@@ -1,0 +1,87 @@
+//! `kubeadm init` and `kubeadm join`, and recovery from an attempt that failed.
+
+mod attempt;
+pub mod documents;
+mod join;
+
+use async_trait::async_trait;
+
+use self::attempt::Attempt;
+use crate::engine::{Action, Context, Resource, Session, Step, Task};
+use crate::error::Result;
+use crate::event::Change;
+use crate::host::Script;
+
+pub const STEPS: &[Step] = &[
+    Step::new(
+        "kubeadm.reset",
+        "Clears boot's own failed attempt, keeping the CAs and any etcd data",
+        reset,
+    ),
+    Step::new("kubeadm.init", "Starts the cluster", init),
+    Step::new(
+        "kubeadm.join",
+        "Joins the cluster with a short-lived token and a pinned CA",
+        join::declare,
+    ),
+];
+
+const FUNCTIONS: &str = include_str!("kubeadm.sh");
+
+fn reset(context: &Context) -> Result<Vec<Resource>> {
+    let Some(attempt) = &context.facts.attempt else {
+        return Ok(Vec::new());
+    };
+    let mut summary = format!(
+        "clear the unfinished kubeadm {}",
+        if attempt.init { "init" } else { "join" }
+    );
+    if let Some(error) = attempt
+        .first_error
+        .as_ref()
+        .and_then(|text| text.lines().next())
+    {
+        summary += &format!(" (it failed with: {})", error.trim());
+    }
+    let next = if context.duties.founder {
+        "init"
+    } else {
+        "join"
+    };
+    let script = Script::new(
+        "clear the failed attempt",
+        format!("{FUNCTIONS}\nboot_clear_attempt {next}"),
+    );
+    Ok(vec![Action::new(summary, script).into()])
+}
+
+fn init(context: &Context) -> Result<Vec<Resource>> {
+    let needed = context.duties.founder && !context.facts.is_member();
+    Ok(needed
+        .then(|| Resource::task(Init(Attempt::new(context))))
+        .into_iter()
+        .collect())
+}
+
+struct Init(Attempt);
+
+#[async_trait]
+impl Task for Init {
+    fn changes(&self) -> Vec<Change> {
+        vec![
+            Change::new("start the cluster")
+                .with_diff("", &crate::template::to_yaml(&self.0.record.applied)),
+        ]
+    }
+
+    async fn run(&self, session: &Session<'_>) -> Result<()> {
+        let documents = &self.0.record.applied;
+        self.0
+            .run(session, "init", documents, &["--skip-token-print"])
+            .await?;
+        session
+            .run
+            .api_is_up(session.machine, session.node, &session.facts)
+            .await
+    }
+}

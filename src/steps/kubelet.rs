@@ -1,0 +1,159 @@
+//! The kubelet: its serving certificate, its unit and this host's own settings.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::kubeadm::documents;
+use crate::engine::{Context, File, Resource, Session, Step, Task, Unit, UnitGoal};
+use crate::error::{Error, Result};
+use crate::event::Change;
+use crate::host::{PKI_FOLDER, Script};
+use crate::pki::Certificate;
+use crate::template;
+
+pub const STEPS: &[Step] = &[
+    Step::new(
+        "kubelet.rootcert.upload",
+        "Uploads the kubelet CA and, to control planes, its key",
+        root_certificate,
+    ),
+    Step::new(
+        "kubelet.servercert.create-and-upload",
+        "Issues the kubelet's serving certificate, and renews it in its last 30 days",
+        server_certificate,
+    ),
+    Step::new(
+        "kubelet.configure",
+        "Writes the kubelet's unit and this host's own settings",
+        configure,
+    ),
+    Step::new(
+        "kubelet.enable",
+        "Enables the kubelet and, on a member, keeps it running",
+        enable,
+    ),
+];
+
+/// The kubelet serves with these if they exist, so the cluster's shared settings need not name them.
+const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
+const KEY: &str = "/var/lib/kubelet/pki/kubelet.key";
+const LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
+pub const RENEW_DAYS: i64 = 30;
+
+fn root_certificate(context: &Context) -> Result<Vec<Resource>> {
+    let names = ["kubelet-ca.crt", "kubelet-ca.key"];
+    let names = names
+        .into_iter()
+        .take(if context.is_control_plane() { 2 } else { 1 });
+    let files = names
+        .filter(|_| context.config.kubelet_ca)
+        .filter_map(|name| {
+            let file =
+                File::new(format!("{PKI_FOLDER}/{name}"), context.view.pki.get(name)?).secret();
+            Some(if name == "kubelet-ca.crt" {
+                file.mode(0o644)
+            } else {
+                file
+            })
+        });
+    Ok(files.map(Resource::from).collect())
+}
+
+fn server_certificate(context: &Context) -> Result<Vec<Resource>> {
+    let ca = context
+        .view
+        .pki
+        .get("kubelet-ca.crt")
+        .filter(|_| context.config.kubelet_ca);
+    let Some(ca) = ca.map(Certificate::parse).transpose()? else {
+        return Ok(Vec::new());
+    };
+    let addresses = context
+        .node
+        .addresses()
+        .into_iter()
+        .map(|address| address.to_string());
+    let names: Vec<String> = [context.node.name.clone()]
+        .into_iter()
+        .chain(addresses)
+        .collect();
+    let why = match &context.facts.kubelet_cert {
+        None => "",
+        Some(_) if !context.facts.exists(KEY) => " (its key is missing)",
+        Some(now) if !now.issued_by(&ca) => " (it is not from the kubelet CA)",
+        Some(now) if !names.iter().all(|name| now.names.contains(name)) => " (it lacks a name)",
+        Some(now)
+            if now.days_left(context.view.now) < RENEW_DAYS && now.not_after < ca.not_after =>
+        {
+            " (it expires)"
+        }
+        Some(_) => return Ok(Vec::new()),
+    };
+    Ok(vec![Resource::task(Issue { names, why })])
+}
+
+struct Issue {
+    names: Vec<String>,
+    why: &'static str,
+}
+
+#[async_trait]
+impl Task for Issue {
+    fn changes(&self) -> Vec<Change> {
+        vec![Change::new(format!("issue {CERTIFICATE}{}", self.why))]
+    }
+
+    fn restarts(&self) -> Vec<String> {
+        vec!["kubelet".to_owned()]
+    }
+
+    async fn run(&self, session: &Session<'_>) -> Result<()> {
+        let authority = session.run.view().pki.authority("kubelet-ca")?;
+        let authority = authority.ok_or_else(|| Error::failed("the kubelet CA has no key"))?;
+        let pair = authority.issue_server(&session.node.name, &self.names, LIFETIME)?;
+        let key = File::new(KEY, pair.key).secret().restarts("kubelet");
+        // The certificate goes first and comes back last, so that a look never trusts half a pair.
+        let body = format!(
+            "rm -f {CERTIFICATE}\n{}{}",
+            key.script(),
+            File::new(CERTIFICATE, pair.cert).script()
+        );
+        session
+            .remote
+            .run(&Script::new(
+                format!("write {CERTIFICATE} and its key"),
+                body,
+            ))
+            .await
+    }
+}
+
+fn configure(context: &Context) -> Result<Vec<Resource>> {
+    let unit = template::builtin("host/kubelet.service", &json!({}))?;
+    let patch = format!(
+        "{}/kubeletconfiguration0boot+merge.yaml",
+        documents::patches_folder(context)
+    );
+    Ok(vec![
+        File::new("/etc/systemd/system/kubelet.service", unit)
+            .restarts("kubelet")
+            .into(),
+        File::new(
+            patch,
+            template::to_yaml(&[documents::kubelet_patch(context)]),
+        )
+        .into(),
+    ])
+}
+
+fn enable(context: &Context) -> Result<Vec<Resource>> {
+    // Until kubeadm has written its configuration, the kubelet could only fail.
+    let goal = if context.facts.is_member() {
+        UnitGoal::Running
+    } else {
+        UnitGoal::Enabled
+    };
+    Ok(vec![Unit::new("kubelet", goal).into()])
+}

@@ -1,0 +1,33 @@
+//! Kubernetes' own programs.
+
+use super::download;
+use crate::addons::Addon;
+use crate::engine::{Context, Resource, Step};
+use crate::error::Result;
+use crate::release::Artifact;
+
+pub const STEPS: &[Step] = &[Step::new(
+    "kubernetes.install",
+    "Installs kubeadm and the kubelet and, on control planes, kubectl and any helm",
+    install,
+)];
+
+fn install(context: &Context) -> Result<Vec<Resource>> {
+    let mut kubelet = download(context, Artifact::Kubelet, "/usr/local/bin/kubelet");
+    kubelet.restart.push("kubelet".to_owned());
+    let mut downloads = vec![
+        download(context, Artifact::Kubeadm, "/usr/local/bin/kubeadm"),
+        kubelet,
+    ];
+    if context.is_control_plane() {
+        downloads.push(download(
+            context,
+            Artifact::Kubectl,
+            "/usr/local/bin/kubectl",
+        ));
+        if context.cluster.addons.iter().any(Addon::needs_helm) {
+            downloads.push(download(context, Artifact::Helm, "/usr/local/bin"));
+        }
+    }
+    Ok(downloads.into_iter().map(Resource::from).collect())
+}

@@ -1,0 +1,71 @@
+//! The built-in steps, a file per family, and the playbooks that order them.
+
+mod addons;
+mod api;
+mod cri;
+mod files;
+mod hooks;
+mod images;
+mod kernel;
+pub mod kubeadm;
+mod kubelet;
+mod kubernetes;
+mod labels;
+mod network;
+mod node;
+mod packages;
+mod pki;
+mod playbooks;
+pub mod preflight;
+mod vip;
+
+pub use files::render_user_file;
+pub use pki::fetch_admin_conf;
+pub use playbooks::Playbooks;
+
+use crate::engine::{Context, Download, Step};
+use crate::release::{Arch, Artifact};
+
+fn all() -> Vec<Step> {
+    [
+        addons::STEPS,
+        api::STEPS,
+        cri::STEPS,
+        files::STEPS,
+        hooks::STEPS,
+        images::STEPS,
+        kernel::STEPS,
+        kubeadm::STEPS,
+        kubelet::STEPS,
+        kubernetes::STEPS,
+        labels::STEPS,
+        network::STEPS,
+        node::STEPS,
+        packages::STEPS,
+        pki::STEPS,
+        preflight::STEPS,
+        vip::STEPS,
+    ]
+    .concat()
+}
+
+/// The pinned version of `artifact` for this host.
+fn download(context: &Context, artifact: Artifact, path: &'static str) -> Download {
+    Download {
+        artifact,
+        version: context.cluster.versions.of(artifact).clone(),
+        // Preflight refuses any other architecture.
+        arch: context.facts.arch().unwrap_or(Arch::Amd64),
+        path,
+        archive: matches!(
+            artifact,
+            Artifact::Containerd | Artifact::CniPlugins | Artifact::Helm
+        ),
+        restart: Vec::new(),
+    }
+}
+
+/// The marker of work that must still succeed once; see `Facts::owes`.
+fn pending(work: &str) -> String {
+    format!("/var/lib/boot/pending/{work}")
+}

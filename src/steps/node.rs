@@ -1,0 +1,83 @@
+//! The Node's registration and readiness.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Node;
+
+use super::network::UNVERIFIED;
+use crate::engine::{Action, Context, Resource, Session, Step, Task};
+use crate::error::{Kind, Result};
+use crate::event::Change;
+use crate::host::Script;
+use crate::kube::is_ready;
+
+pub const STEPS: &[Step] = &[Step::new(
+    "node.ready",
+    "Waits until the node is Ready",
+    ready,
+)];
+
+const REGISTER_LIMIT: Duration = Duration::from_secs(60);
+const READY_LIMIT: Duration = Duration::from_secs(300);
+
+fn ready(context: &Context) -> Result<Vec<Resource>> {
+    let network = context.has_pod_network();
+    let fresh = !context.facts.is_member() || network && context.facts.owes(UNVERIFIED);
+    let fine = context
+        .registered()
+        .is_some_and(|node| !network || is_ready(node));
+    let mut resources = Vec::new();
+    if !fresh && network && context.view.nodes.is_some() && context.registered().is_none() {
+        // A kubelet registers only when it starts.
+        let script = Script::line("systemctl restart kubelet");
+        resources.push(Action::new("restart kubelet (its Node was deleted)", script).into());
+    }
+    if fresh || !fine {
+        resources.push(Resource::task(Wait { network }));
+    }
+    Ok(resources)
+}
+
+/// The host's Node, once its kubelet has registered.
+pub async fn registered(session: &Session<'_>) -> Result<Node> {
+    let kube = session.run.api.kube().await?;
+    let found = kube
+        .wait_for_node(&session.node.name, "registered", REGISTER_LIMIT, |_| true)
+        .await;
+    found.map_err(|error| error.or_hint("see `journalctl -u kubelet` on the host"))
+}
+
+struct Wait {
+    network: bool,
+}
+
+#[async_trait]
+impl Task for Wait {
+    fn changes(&self) -> Vec<Change> {
+        let state = if self.network { "be Ready" } else { "register" };
+        vec![Change::new(format!("wait for the node to {state}"))]
+    }
+
+    fn only_waits(&self) -> bool {
+        true
+    }
+
+    async fn run(&self, session: &Session<'_>) -> Result<()> {
+        registered(session).await?;
+        if !self.network {
+            session
+                .remote
+                .report
+                .notice("joined; it will be Ready once you add a pod network");
+            return Ok(());
+        }
+        let kube = session.run.api.kube().await?;
+        match kube.wait_for_node(&session.node.name, "Ready", READY_LIMIT, is_ready).await {
+            Err(error) if error.kind == Kind::Failed => Err(error.or_hint(
+                "see `journalctl -u kubelet` on the host, and the network add-on's pod on this node",
+            )),
+            other => other.map(drop),
+        }
+    }
+}

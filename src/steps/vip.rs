@@ -1,0 +1,74 @@
+//! The floating API address, held by keepalived.
+
+use std::net::IpAddr;
+
+use serde_json::json;
+
+use crate::engine::{Cluster, Context, File, Resource, Step, Unit, UnitGoal};
+use crate::error::Result;
+use crate::template;
+
+pub const STEPS: &[Step] = &[Step::new(
+    "vip.configure",
+    "Has keepalived hold the VIP on one healthy control plane",
+    configure,
+)];
+
+/// SELinux lets keepalived run scripts from this folder only.
+const CHECK: &str = "/usr/libexec/keepalived/boot-check-api";
+
+fn configure(context: &Context) -> Result<Vec<Resource>> {
+    let Some(vip) = context.config.vip.filter(|_| context.is_control_plane()) else {
+        return Ok(Vec::new());
+    };
+    let (facts, address) = (context.facts, context.node.address);
+    let on_subnet = facts
+        .addresses
+        .iter()
+        .find(|own| own.net.contains(&vip) && own.net.addr() != vip);
+    let interface = on_subnet
+        .or(facts.address(address))
+        .map(|own| &own.interface);
+    let peers = context
+        .cluster
+        .control_plane_addresses
+        .iter()
+        .filter(|peer| **peer != address);
+    let values = json!({
+        "check": CHECK,
+        "url": format!("{}/readyz", Cluster::api_url(context.config, address)),
+        "interface": interface,
+        "router_id": context.config.vip_router_id.unwrap_or(router_id(vip)),
+        "address": address,
+        "peers": peers.collect::<Vec<&IpAddr>>(),
+        "vip": vip,
+    });
+    let settings = template::builtin("host/keepalived.conf", &values)?;
+    let settings = File::new("/etc/keepalived/keepalived.conf", settings).restarts("keepalived");
+    Ok(vec![
+        File::new(CHECK, template::builtin("host/check-api", &values)?)
+            .mode(0o755)
+            .into(),
+        // Dropping a peer that is merely down would let both sides hold the address later.
+        File {
+            keep_existing: !context.cluster.control_planes_known,
+            ..settings
+        }
+        .into(),
+        // A restart would drop the address.
+        Unit {
+            reload: true,
+            ..Unit::new("keepalived", UnitGoal::Running)
+        }
+        .into(),
+    ])
+}
+
+/// The VIP's last byte, which no other cluster on the same /24 can have.
+fn router_id(vip: IpAddr) -> u8 {
+    let last = match vip {
+        IpAddr::V4(address) => address.octets()[3],
+        IpAddr::V6(address) => address.octets()[15],
+    };
+    if last == 0 { u8::MAX } else { last }
+}

@@ -1,0 +1,35 @@
+# Given Linux, Docker and Rust, each of these sets up whatever else it needs.
+
+.PHONY: demo demo-down test test-all bench lint setup
+
+SCRIPTS = $(shell git ls-files '*.sh' && git grep -lE '^\#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.rs' ':!*.md' ':!*.sh' ':!*.yaml' ':!templates')
+CLUSTER = cargo test --locked --test cluster -- --ignored --test-threads 1
+
+demo: setup
+	cargo build --locked
+	tests/demo/run target/debug/boot
+
+demo-down:
+	LAB_NAME=demo tests/lab/lab down
+
+test: lint
+	cargo test --locked
+	tests/lab/lab build
+	tests/ssh/run
+	$(CLUSTER) --skip slow::
+
+test-all: test
+	$(CLUSTER) slow::
+
+bench: setup
+	cargo build --locked --release
+	BOOT=$(CURDIR)/target/release/boot tests/bench/run $(ROWS)
+
+lint: setup
+	cargo fmt --check
+	shellcheck $(SCRIPTS)
+	cargo check --locked
+	cargo clippy --locked --all-targets -- -D warnings
+
+setup:
+	@tests/setup

@@ -1,0 +1,160 @@
+//! A lab for one test, removed when the test ends. Set `LAB_KEEP` to look at it afterwards.
+#![allow(dead_code, reason = "the slow tests use some of it")]
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::support::{Ran, command};
+
+pub struct Lab {
+    name: String,
+    pub folder: PathBuf,
+}
+
+impl Lab {
+    /// `arguments` are those of `lab up`.
+    pub fn up(name: &str, arguments: &str) -> Self {
+        let mut lab = Self {
+            name: format!("test-{name}"),
+            folder: PathBuf::new(),
+        };
+        lab.folder = lab.lab(&format!("up {arguments}")).into();
+        lab
+    }
+
+    fn call<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Ran {
+        let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab"));
+        lab.env("LAB_NAME", &self.name)
+            .args(arguments)
+            .stdin(Stdio::null());
+        lab.output().unwrap().into()
+    }
+
+    /// A command of `tests/lab/lab`, such as `stop cp1`.
+    #[track_caller]
+    pub fn lab(&self, arguments: &str) -> String {
+        self.call(arguments.split_whitespace())
+            .ok()
+            .stdout
+            .trim()
+            .to_owned()
+    }
+
+    pub fn addr(&self, host: &str) -> String {
+        self.lab(&format!("addr {host}"))
+    }
+
+    pub fn try_sh(&self, host: &str, script: &str) -> Ran {
+        let script = format!("export KUBECONFIG=/etc/kubernetes/admin.conf\n{script}");
+        self.call(["exec", host, "sh", "-ec", &script])
+    }
+
+    /// Runs a script as root, without SSH. On a control plane, `kubectl` works in it.
+    #[track_caller]
+    pub fn sh(&self, host: &str, script: &str) -> String {
+        self.try_sh(host, script).ok().stdout.trim().to_owned()
+    }
+
+    pub fn boot(&self, arguments: &str) -> Ran {
+        let began = Instant::now();
+        let ran: Ran = command(&self.folder, arguments).output().unwrap().into();
+        println!(
+            "boot {arguments}: {:?} after {:.1?}",
+            ran.code,
+            began.elapsed()
+        );
+        ran
+    }
+
+    pub fn json(&self, arguments: &str) -> Ran {
+        self.boot(&format!("{arguments} --output json"))
+    }
+
+    pub fn spawn(&self, arguments: &str) -> Child {
+        command(&self.folder, arguments).spawn().unwrap()
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.folder.join(path)).unwrap()
+    }
+
+    pub fn write(&self, path: &str, text: &str) {
+        let path = self.folder.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    /// Adds top-level keys to `cluster.toml`.
+    pub fn set(&self, keys: &str) {
+        self.write(
+            "cluster.toml",
+            &format!("{keys}\n{}", self.read("cluster.toml")),
+        );
+    }
+
+    /// Adds tables to `cluster.toml`.
+    pub fn append(&self, tables: &str) {
+        self.write(
+            "cluster.toml",
+            &format!("{}\n{tables}\n", self.read("cluster.toml")),
+        );
+    }
+
+    #[track_caller]
+    pub fn replace(&self, old: &str, new: &str) {
+        let text = self.read("cluster.toml");
+        assert!(text.contains(old), "no `{old}` in:\n{text}");
+        self.write("cluster.toml", &text.replacen(old, new, 1));
+    }
+
+    /// Lists hosts in `cluster.toml`; those named `cp…` as control planes.
+    pub fn list(&self, hosts: &str) {
+        for host in hosts.split_whitespace() {
+            let role = if host.starts_with("cp") {
+                "control-plane"
+            } else {
+                "worker"
+            };
+            self.append(&format!(
+                "[[hosts]]\ntarget = \"{host}\"\nrole = \"{role}\""
+            ));
+        }
+    }
+
+    /// The names of the Ready nodes, with spaces between.
+    pub fn ready_nodes(&self, control_plane: &str) -> String {
+        self.sh(
+            control_plane,
+            "kubectl get nodes --no-headers | awk '$2 == \"Ready\" { print $1 }' | xargs",
+        )
+    }
+
+    /// Proves that a pod on `from` reaches one on `to` by its Service's name.
+    #[track_caller]
+    pub fn assert_pods_connect(&self, control_plane: &str, from: &str, to: &str) {
+        let script = format!("set -- {from} {to}\n{}", include_str!("../demo/pods.sh"));
+        assert!(
+            self.sh(control_plane, &script)
+                .ends_with(&format!("hello from {to}"))
+        );
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::env::var_os("LAB_KEEP").is_none() {
+            self.call(["down"]);
+        }
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, seconds: u64, mut test: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(seconds);
+    while !test() {
+        assert!(Instant::now() < deadline, "waited {seconds} s until {what}");
+        std::thread::sleep(Duration::from_millis(500));
+    }
+}

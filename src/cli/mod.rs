@@ -6,6 +6,7 @@ mod apply;
 mod cluster;
 mod flags;
 mod kubeconfig;
+mod lock;
 mod node;
 mod steps;
 
@@ -45,6 +46,9 @@ enum Command {
     /// Inspect add-ons
     #[command(subcommand)]
     Addon(addon::Command),
+    /// Work on boot.lock
+    #[command(subcommand)]
+    Lock(lock::Command),
 }
 
 impl Command {
@@ -56,6 +60,7 @@ impl Command {
             Self::Apply(args) => args.run(app).await,
             Self::Kubeconfig(args) => args.run(app).await,
             Self::Steps(args) => args.run(app),
+            Self::Lock(command) => command.run(app).await,
             Self::Addon(command) => command.run(app).await,
         }
     }

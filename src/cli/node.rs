@@ -86,13 +86,8 @@ impl Add {
             ..Host::default()
         };
         env.ssh.overrides = Destination::default();
-        let listed = || {
-            Some(
-                node::find(&Config::load(&app.folder).ok()?, &host)
-                    .ok()?
-                    .role,
-            )
-        };
+        let config = Config::load(&app.folder).ok();
+        let listed = || config.and_then(|config| Some(config.hosts[config.find(&host)?].role));
         host.role = role.or_else(listed).unwrap_or_default();
         let request = Request {
             join_only,
@@ -117,9 +112,8 @@ async fn forget_key(app: &App, target: Target, ssh: &flags::Ssh) -> Result<()> {
         .hosts
         .iter()
         .find(|host| host.label() == given.label());
-    let host = by_name
-        .or(node::find(&config, &given).ok())
-        .unwrap_or(&given);
+    let by_target = config.find(&given).map(|at| &config.hosts[at]);
+    let host = by_name.or(by_target).unwrap_or(&given);
     let access = app.env(ssh)?.access(&config, false);
     let forgotten = access
         .connector

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Download, File, Resource, Session, Unit, UnitGoal, proxy_env};
 use crate::error::{Error, Result};
-use crate::host::{DOWNLOAD_FUNCTIONS, Script};
+use crate::host::{DOWNLOAD_FUNCTIONS, Script, sysctl_path};
 use crate::shell::{emit, join, quote};
 
 /// A stalled transfer fails much sooner; this only bounds a very slow one.
@@ -32,7 +32,7 @@ impl Session<'_> {
                     .map_err(|error| error.or_hint(hint));
             }
             Resource::Sysctl { key, value } => {
-                let path = format!("/proc/sys/{}", key.replace('.', "/"));
+                let path = format!("/proc/sys/{}", sysctl_path(key));
                 Script::line(format!("echo {} >{}", quote(value), quote(path)))
             }
             Resource::Action(action) => {

@@ -111,6 +111,14 @@ impl Cluster {
         )
     }
 
+    /// The built-in add-ons' versions, for `boot.lock`.
+    pub fn addon_pins(&self) -> BTreeMap<String, String> {
+        let built_in = self.addons.iter().filter(|addon| addon.builtin);
+        built_in
+            .filter_map(|addon| Some((addon.name.clone(), addon.version.clone()?)))
+            .collect()
+    }
+
     pub fn values(&self) -> ClusterValues {
         let network = &self.config.network;
         ClusterValues {

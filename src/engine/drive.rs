@@ -109,7 +109,9 @@ impl Job<'_> {
         let (run, playbook) = (self.run, self.playbook);
         let mut slot = None;
         if let Some(first) = plan.to_run().next() {
-            self.machine.report.activity("waiting for a turn");
+            if run.slots.available_permits() == 0 {
+                self.machine.report.activity("waiting for a turn");
+            }
             let turn = run.unless_stopped(async { Ok(run.slots.acquire().await.ok()) });
             slot = turn.await.map_err(Failure::at(&first.step))?;
         }

@@ -118,7 +118,6 @@ impl Machine {
     /// Probes the host. A run that holds its lock first waits for whatever is still changing it.
     pub async fn look(&self) -> Result<Arc<Facts>> {
         let remote = self.remote().await?;
-        self.report.activity("looking");
         let facts = remote.facts().await?;
         let starting = facts.unit("cloud-final").queued;
         if !(facts.busy || starting) || self.link.lock().await.mode.is_none() {

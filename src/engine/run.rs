@@ -96,10 +96,7 @@ impl Run {
         let ca = self.view().pki.ca().filter(|_| served);
         Lock::edit(&cluster.folder, |lock| {
             lock.versions = Some(cluster.versions.clone());
-            let built_in = cluster.addons.iter().filter(|addon| addon.builtin);
-            let pinned =
-                built_in.filter_map(|addon| Some((addon.name.clone(), addon.version.clone()?)));
-            lock.addons = pinned.collect();
+            lock.addons = cluster.addon_pins();
             let pin = lock.cluster.get_or_insert_with(|| ClusterPin {
                 id: cluster.id.clone(),
                 ca_sha256: None,

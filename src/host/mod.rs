@@ -10,7 +10,7 @@ mod shared_pki;
 
 pub use facts::{Address, Facts, Os, UnitState};
 pub use lock::{Holder, HostLock, LockMode};
-pub use observe::{FileState, Installed, Observed, Queries};
+pub use observe::{FileState, Installed, Observed, Queries, sysctl_path};
 pub use record::{Attempt, Record};
 pub use remote::{Remote, Script, Secrets};
 pub use shared_pki::{PKI_FOLDER, read_pki};

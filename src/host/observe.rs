@@ -74,11 +74,9 @@ impl Queries {
         for name in &self.downloads {
             call(format!("see_download {}", quote(name)));
         }
-        for key in &self.sysctls {
-            call(format!(
-                "see_sysctl {}",
-                join([key, &key.replace('.', "/")])
-            ));
+        if !self.sysctls.is_empty() {
+            let paths = self.sysctls.iter().map(|key| sysctl_path(key));
+            call(format!("see_sysctls {}", join(paths)));
         }
         for name in &self.modules {
             call(format!("see_module {}", quote(name)));
@@ -107,6 +105,12 @@ impl Queries {
         }
         let names = |kind: &str| sections.of_kind(kind).map(|(n, _)| n.to_owned()).collect();
         let states = parse_units(sections.text("units")).map(|(_, state)| state);
+        let sysctl = |key: &String| {
+            let prefix = format!("{}:", sysctl_path(key));
+            let mut lines = sections.lines("sysctls");
+            let value = lines.find_map(|line| line.strip_prefix(&prefix))?;
+            Some((key.clone(), value.to_owned()))
+        };
         Ok(Observed {
             files,
             units: self.units.iter().cloned().zip(states).collect(),
@@ -114,9 +118,7 @@ impl Queries {
             downloads: (sections.of_kind("download"))
                 .filter_map(|(name, line)| Some((name.to_owned(), parse_installed(line)?)))
                 .collect(),
-            sysctls: (sections.of_kind("sysctl"))
-                .map(|(key, value)| (key.to_owned(), value.to_owned()))
-                .collect(),
+            sysctls: self.sysctls.iter().filter_map(sysctl).collect(),
             modules: names("module"),
             passed: names("check"),
         })
@@ -127,6 +129,12 @@ impl Observed {
     pub fn has_passed(&self, check: &str) -> bool {
         self.passed.contains(&sha256(check))
     }
+}
+
+/// A parameter's file under `/proc/sys`. As for sysctl, `/` in a key stands for a dot in a name.
+pub fn sysctl_path(key: &str) -> String {
+    let parts: Vec<String> = key.split('.').map(|part| part.replace('/', ".")).collect();
+    parts.join("/")
 }
 
 fn parse_stat(line: &str) -> Option<(String, FileState)> {
@@ -169,6 +177,7 @@ mod tests {
                 .map(|path| (path.clone(), wanted.clone()))
                 .into(),
             checks: ["echo noise".to_owned(), "exit 3".to_owned()].into(),
+            sysctls: ["kernel.pid_max".to_owned()].into(),
             ..Queries::default()
         };
 
@@ -180,6 +189,8 @@ mod tests {
         assert_eq!(Some(&seen.files[&same].sha256), wanted.as_ref());
         assert_eq!(seen.files[&same].text, None);
         assert_eq!(seen.files[&edited].text.as_deref(), Some("two\n== end\n"));
+        let pid_max = std::fs::read_to_string("/proc/sys/kernel/pid_max").unwrap();
+        assert_eq!(seen.sysctls["kernel.pid_max"], pid_max.trim());
         assert!(seen.has_passed("echo noise") && !seen.has_passed("exit 3"));
     }
 }

@@ -4,6 +4,7 @@ pub mod addon_list;
 pub mod apply;
 mod fleet;
 pub mod kubeconfig;
+pub mod lock_update;
 mod membership;
 pub mod node;
 pub mod resolve;

@@ -6,7 +6,7 @@ use super::membership::no_cluster_yet;
 use crate::config::edit::{self, Starter};
 use crate::config::{Config, Host};
 use crate::engine::Tally;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::local::{self, MIB};
 
 /// Returns once the run is over. `tally` must be what counts `env`'s events.
@@ -38,7 +38,10 @@ pub async fn add(env: &Env, tally: &Tally, host: &Host, mut request: Request) ->
         edit::add_host(folder, host)?;
         config = Config::load(folder)?;
     }
-    let label = find(&config, host)?.label();
+    let label = config
+        .find(host)
+        .map_or(host, |at| &config.hosts[at])
+        .label();
     request.limit = vec![label.clone()];
     let ended = apply(env, &config, &request).await;
 
@@ -48,19 +51,4 @@ pub async fn add(env: &Env, tally: &Tally, host: &Host, mut request: Request) ->
         edit::remove_host(folder, &label)?;
     }
     ended
-}
-
-/// The listed host that `given` names, however its entry spells the user or the name.
-pub fn find<'a>(config: &'a Config, given: &Host) -> Result<&'a Host> {
-    let at_host: Vec<&Host> = (config.hosts.iter())
-        .filter(|host| host.target.host.eq_ignore_ascii_case(&given.target.host))
-        .collect();
-    let port = |host: &Host| host.target.port.or(config.ssh.port).unwrap_or(22);
-    let same_port = at_host.iter().find(|host| port(host) == port(given));
-    let found = same_port.or(at_host
-        .first()
-        .filter(|_| at_host.len() == 1 && given.target.port.is_none()));
-    found
-        .copied()
-        .ok_or_else(|| Error::usage(format!("cluster.toml does not list {}", given.target)))
 }

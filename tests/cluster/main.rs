@@ -2,6 +2,8 @@
 //! those in a module named `slow` are left to `make test-all`.
 
 mod bootstrap;
+mod fleet;
+mod high_availability;
 mod lab;
 #[path = "../support/mod.rs"]
 mod support;

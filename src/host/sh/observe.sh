@@ -42,8 +42,10 @@ see_download() {
     fi
 }
 
-see_sysctl() {
-    read -r value <"/proc/sys/$2" && section "sysctl $1" && echo "$value"
+# The shell's own `read` takes a byte at a time, which these files answer only once.
+see_sysctls() {
+    section sysctls
+    (cd /proc/sys && grep -H '' -- "$@")
 }
 
 # A module that is built in has no entry in lsmod, and not always one in /sys/module.

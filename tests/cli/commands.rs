@@ -1,0 +1,181 @@
+//! Exit codes, messages and what lands in the folder.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::Path;
+
+use clap::CommandFactory;
+use serde_json::json;
+
+use crate::support::{Ran, command};
+
+fn boot(folder: &Path, arguments: &str) -> Ran {
+    command(folder, arguments).output().unwrap().into()
+}
+
+fn folder_with(cluster_toml: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("cluster.toml"), cluster_toml).unwrap();
+    folder
+}
+
+/// A target on loopback where nothing listens.
+fn closed_port() -> String {
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .to_string()
+}
+
+#[test]
+fn a_misspelt_key_exits_2_and_points_at_its_line() {
+    let folder = folder_with("format = 1\n\n[network]\npdos = \"10.244.0.0/16\"\n");
+    boot(folder.path(), "plan")
+        .exits(2)
+        .says("cluster.toml:4")
+        .says("`pods`");
+}
+
+#[test]
+fn json_ends_with_a_summary_on_every_kind_of_failure() {
+    let folder = folder_with("kubernetes = 7\n");
+    for arguments in ["apply --output json", "apply --no-such-flag --output json"] {
+        let summary = boot(folder.path(), arguments).exits(2).summary();
+        assert_eq!(
+            (&summary["hosts"], &summary["changed"]),
+            (&json!(0), &json!(0))
+        );
+        assert_eq!(summary["error"]["kind"], "usage");
+    }
+}
+
+#[test]
+fn a_misspelt_step_is_refused_before_any_host() {
+    let folder = tempfile::tempdir().unwrap();
+    let arguments = format!(
+        "node bootstrap --target {} --skip kubeadm.inti --dry-run",
+        closed_port()
+    );
+    boot(folder.path(), &arguments)
+        .exits(2)
+        .says("did you mean `kubeadm.init`");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn an_unreachable_target_fails_and_does_not_stay_listed() {
+    let folder = tempfile::tempdir().unwrap();
+    let target = closed_port();
+    let ran = boot(
+        folder.path(),
+        &format!("node bootstrap -t {target} -u ops --sudo --wait 0 --output json"),
+    );
+    assert_eq!(ran.exits(1).summary()["failed"], 1);
+    let written = fs::read_to_string(folder.path().join("cluster.toml")).unwrap();
+    assert!(
+        written.contains("kubernetes = \"1.36\"") && !written.contains(&target),
+        "{written}"
+    );
+    assert!(!folder.path().join("boot.lock").exists());
+}
+
+#[test]
+fn a_join_needs_a_cluster() {
+    let folder = tempfile::tempdir().unwrap();
+    boot(
+        folder.path(),
+        &format!("node join --role master -t {}", closed_port()),
+    )
+    .exits(2)
+    .says("boot node bootstrap");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_version_beyond_the_table_is_refused_with_the_way_around() {
+    let hosts = format!(
+        "[[hosts]]\ntarget = \"{}\"\nrole = \"control-plane\"\n",
+        closed_port()
+    );
+    let folder = folder_with(&format!("kubernetes = \"1.99\"\n{hosts}"));
+    boot(folder.path(), "plan")
+        .exits(2)
+        .says("allow_untested_version");
+    let folder = folder_with(&format!("kubernetes = \"v1.31.4\"\n{hosts}"));
+    boot(folder.path(), "plan").exits(1).says("end of life");
+}
+
+#[test]
+fn cluster_init_imports_an_inventory_and_never_overwrites() {
+    let folder = tempfile::tempdir().unwrap();
+    let inventory = folder.path().join("hosts.ini");
+    fs::write(
+        &inventory,
+        "[kube_control_plane]\ncp[1:2].test ansible_user=ops\n[kube_node]\nw[01:03].test\n",
+    )
+    .unwrap();
+    let init = format!("cluster init prod --from {}", inventory.display());
+    boot(folder.path(), &init)
+        .ok()
+        .says("5 hosts")
+        .says("single point of failure");
+    let ignored = fs::read_to_string(folder.path().join("prod/.gitignore")).unwrap();
+    assert!(ignored.contains("pki") && ignored.contains("admin.conf"));
+    boot(folder.path(), &init).exits(2).says("exists already");
+}
+
+#[test]
+fn steps_lists_the_users_own_in_their_places() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("playbooks")).unwrap();
+    let step = |anchor: &str| {
+        let text = format!(
+            "[[steps]]\nname = \"site.ntp\"\nbefore = \"{anchor}\"\ncheck = \"true\"\ncommand = \"true\"\n"
+        );
+        fs::write(folder.path().join("playbooks/site.toml"), text).unwrap();
+    };
+    step("cri.install");
+    let playbooks = boot(folder.path(), "steps --output json")
+        .ok()
+        .events("playbook");
+    let names: Vec<_> = playbooks[0]["steps"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|step| &step["step"])
+        .collect();
+    assert!(
+        names
+            .windows(2)
+            .any(|pair| pair == ["site.ntp", "cri.install"]),
+        "{names:?}"
+    );
+    step("cri.instal");
+    boot(folder.path(), "steps")
+        .exits(2)
+        .says("did you mean `cri.install`");
+}
+
+#[test]
+fn every_command_has_an_example_and_a_line_in_the_manual() {
+    fn check(command: &clap::Command, path: &str) {
+        if !command.has_subcommands() {
+            assert!(
+                command
+                    .get_after_help()
+                    .is_some_and(|help| help.to_string().contains(path)),
+                "{path}"
+            );
+            assert!(
+                include_str!("../../docs/commands.md").contains(&format!("`{path}")),
+                "{path}"
+            );
+        }
+        command
+            .get_subcommands()
+            .for_each(|sub| check(sub, &format!("{path} {}", sub.get_name())));
+    }
+    boot::cli::Cli::command().debug_assert();
+    check(&boot::cli::Cli::command(), "boot");
+}

@@ -15,6 +15,7 @@ use crate::config::Folder;
 use crate::engine::Tally;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Event, Sink, Summary};
+use crate::ops::consent::Consent;
 use crate::ops::{Env, SshFlags};
 use crate::shell;
 use crate::ssh::{Destination, Prompter};
@@ -25,6 +26,7 @@ pub struct App {
     pub ui: Arc<Ui>,
     pub tally: Arc<Tally>,
     json: bool,
+    consent: Consent,
     interrupt: CancellationToken,
     /// `plan --check`.
     changes_are_drift: AtomicBool,
@@ -51,8 +53,10 @@ impl App {
                     .collect(),
             ),
         });
+        let terminal = ui.clone();
         Ok(Self {
             folder,
+            consent: Consent::new(global.agreed(), move |question| terminal.confirm(question)),
             tally: Tally::new(ui.clone()),
             ui,
             json: global.json(),
@@ -81,6 +85,7 @@ impl App {
             folder: self.folder.clone(),
             events: self.tally.clone(),
             prompter: self.ui.clone(),
+            consent: self.consent.clone(),
             interrupt: self.interrupt.clone(),
             ssh: SshFlags {
                 overrides: Destination {

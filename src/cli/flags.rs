@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 
 use crate::engine::Filter;
 use crate::ops::apply::Request;
+use crate::ops::consent::Disruption;
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
@@ -33,7 +34,10 @@ pub struct Global {
     pub quiet: bool,
     /// Agree to whatever would be asked
     #[arg(short, long, global = true)]
-    pub yes: bool,
+    yes: bool,
+    /// Agree to only these: restart, upgrade, remove, reset, restore
+    #[arg(long, global = true, value_name = "KIND", value_delimiter = ',')]
+    allow: Vec<Disruption>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -44,6 +48,14 @@ enum Format {
 }
 
 impl Global {
+    pub fn agreed(&self) -> &[Disruption] {
+        if self.yes {
+            &Disruption::ALL
+        } else {
+            &self.allow
+        }
+    }
+
     pub fn json(&self) -> bool {
         self.output == Format::Json
     }

@@ -1,5 +1,7 @@
 //! One host: what is known about it, and running scripts on it.
 
+pub mod certificates;
+pub mod etcd;
 mod facts;
 mod lock;
 mod observe;

@@ -1,6 +1,7 @@
 //! The Kubernetes API, through `kubectl` and `helm`. This is the only code that knows them.
 
 mod dns;
+mod drain;
 mod helm;
 mod objects;
 mod run;

@@ -2,6 +2,8 @@
 
 pub mod addon_list;
 pub mod apply;
+pub mod backup;
+pub mod consent;
 mod fleet;
 pub mod kubeconfig;
 pub mod lock_update;
@@ -32,6 +34,7 @@ pub struct Env {
     pub events: Events,
     pub prompter: Arc<dyn Prompter>,
     pub ssh: SshFlags,
+    pub consent: consent::Consent,
     /// Ctrl-C.
     pub interrupt: CancellationToken,
 }

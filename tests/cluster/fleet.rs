@@ -118,9 +118,12 @@ fn a_slow_or_dead_worker_holds_up_no_other(lab: &Lab) {
 
     lab.lab("mend w2");
     let retry = summary["retry"].as_str().unwrap();
-    let arguments = &retry[retry.find("apply").unwrap()..];
+    assert!(
+        retry.ends_with(&format!("{APPLY} --wait 0 --limit w2")),
+        "{retry}"
+    );
     assert_eq!(
-        lab.boot(arguments).ok().steps(),
+        lab.boot(APPLY).ok().steps(),
         ["w2 test.first", "w2 test.second"]
     );
 }

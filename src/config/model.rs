@@ -264,8 +264,6 @@ pub struct Registry {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Downloads {
-    /// The workstation downloads each file once and uploads it.
-    pub push: bool,
     /// `kubernetes`, `containerd`, `runc`, `cni_plugins`, `helm`: a base URL for each.
     pub mirrors: Mirrors,
 }

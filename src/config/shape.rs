@@ -226,8 +226,6 @@ pub struct Registry {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Downloads {
-    /// The workstation downloads each file once and uploads it.
-    pub push: bool,
     pub mirrors: Mirrors,
 }
 

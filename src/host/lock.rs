@@ -66,11 +66,13 @@ impl HostLock {
                 }
             }
         }
+        let connection = remote.connection.clone();
         Ok(Self(tokio::spawn(async move {
             loop {
                 tokio::time::sleep(HEARTBEAT).await;
                 if process.send(b".\n").await.is_err() {
-                    break;
+                    // The lock is lost. Hanging up makes the run lock and look again.
+                    return connection.close().await;
                 }
             }
         })))

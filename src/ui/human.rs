@@ -23,6 +23,7 @@ pub struct Human {
     outcomes: Outcomes,
     /// The last one printed, by host.
     activities: HashMap<String, String>,
+    dry_run: bool,
 }
 
 impl Human {
@@ -41,6 +42,9 @@ impl Human {
         }
         self.outcomes.note(event);
         let text = match event {
+            Event::Started { dry_run, .. } => return self.dry_run = *dry_run,
+            // The plan itself says how each host stands.
+            Event::HostFinished { .. } if self.dry_run => return,
             Event::Planned { host, steps } => return self.plans.add(host, steps),
             Event::Warning {
                 host,

@@ -229,7 +229,6 @@ fn registry(entry: shape::Registry, at: &At, folder: &Folder) -> Result<Registry
 pub fn downloads(file: shape::Downloads, at: &At) -> Result<Downloads> {
     let base = |value, key| optional(value, &at.at("mirrors"), key, mirror);
     Ok(Downloads {
-        push: file.push,
         mirrors: Mirrors {
             kubernetes: base(file.mirrors.kubernetes, "kubernetes")?,
             containerd: base(file.mirrors.containerd, "containerd")?,

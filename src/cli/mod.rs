@@ -8,6 +8,7 @@ mod flags;
 mod kubeconfig;
 mod lock;
 mod node;
+mod render;
 mod steps;
 
 use std::process::ExitCode;
@@ -42,6 +43,7 @@ enum Command {
     Plan(apply::Plan),
     Apply(apply::Apply),
     Kubeconfig(kubeconfig::Args),
+    Render(render::Args),
     Steps(steps::Args),
     /// Inspect add-ons
     #[command(subcommand)]
@@ -59,6 +61,7 @@ impl Command {
             Self::Plan(args) => args.run(app).await,
             Self::Apply(args) => args.run(app).await,
             Self::Kubeconfig(args) => args.run(app).await,
+            Self::Render(args) => args.run(app).await,
             Self::Steps(args) => args.run(app),
             Self::Lock(command) => command.run(app).await,
             Self::Addon(command) => command.run(app).await,

@@ -1,6 +1,7 @@
 //! `boot node`.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use super::{App, flags};
 use crate::config::edit::{self, Starter};
@@ -21,6 +22,9 @@ pub enum Command {
         /// worker or control-plane [default: as listed, or worker]
         #[arg(long, short)]
         role: Option<Role>,
+        /// Join a hosted control plane by its admin kubeconfig, and name that in cluster.toml
+        #[arg(long, value_name = "FILE")]
+        kubeconfig: Option<PathBuf>,
         #[command(flatten)]
         add: Add,
     },
@@ -56,8 +60,12 @@ pub struct Add {
 impl Command {
     pub async fn run(self, app: &App) -> Result<()> {
         match self {
-            Self::Bootstrap(add) => add.run(app, Some(Role::ControlPlane), false).await,
-            Self::Join { role, add } => add.run(app, role, true).await,
+            Self::Bootstrap(add) => add.run(app, Some(Role::ControlPlane), false, None).await,
+            Self::Join {
+                role,
+                kubeconfig,
+                add,
+            } => add.run(app, role, true, kubeconfig).await,
             Self::ForgetKey { host, ssh } => forget_key(app, host, &ssh).await,
         }
     }
@@ -65,7 +73,15 @@ impl Command {
 
 impl Add {
     /// The SSH flags describe this one host, and are saved with it.
-    async fn run(self, app: &App, role: Option<Role>, join_only: bool) -> Result<()> {
+    async fn run(
+        self,
+        app: &App,
+        role: Option<Role>,
+        join_only: bool,
+        kubeconfig: Option<PathBuf>,
+    ) -> Result<()> {
+        let kubeconfig = kubeconfig.map(std::path::absolute).transpose();
+        let kubeconfig = kubeconfig.or_usage("--kubeconfig is not a usable path")?;
         let mut env = app.env(&self.ssh)?;
         let identity = self
             .ssh
@@ -93,7 +109,7 @@ impl Add {
             join_only,
             ..self.steps.request(self.dry_run)
         };
-        node::add(&env, &app.tally, &host, request).await
+        node::add(&env, &app.tally, &host, kubeconfig.as_deref(), request).await
     }
 }
 

@@ -18,6 +18,8 @@ pub type Table = Map<String, Value>;
 pub struct Config {
     pub name: String,
     pub kubernetes: Wanted,
+    /// The control plane is hosted and the file names no version, so `kubernetes` is a guess.
+    pub follows_server: bool,
     /// Accept a Kubernetes minor that is newer than the version table.
     pub allow_untested_version: bool,
     pub vip: Option<IpAddr>,

@@ -17,7 +17,7 @@ pub struct Cluster {
     /// The cluster's name.
     pub name: Option<String>,
     /// A Kubernetes minor, or one patch of it.
-    pub kubernetes: Wanted,
+    pub kubernetes: Option<Wanted>,
     /// Accept a minor that is newer than this boot knows.
     pub allow_untested_version: bool,
     /// A free address that the control planes share.
@@ -86,7 +86,7 @@ pub struct Ssh {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
-    pub cni: Cni,
+    pub cni: Option<Cni>,
     pub pods: List,
     pub services: List,
     /// Picks each host's address when it has several.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::core::v1 as core;
 use time::OffsetDateTime;
 
@@ -73,6 +74,21 @@ pub struct View {
     pub addons: Option<Arc<addons::Plan>>,
     /// Every host that this run has looked at.
     pub peers: Vec<Arc<Peer>>,
+    pub hosted: Option<Hosted>,
+}
+
+/// What is known of a control plane that boot cannot log in to.
+#[derive(Clone)]
+pub struct Hosted {
+    pub version: semver::Version,
+    /// Of the Service `kube-dns`.
+    pub dns_address: Option<IpAddr>,
+    /// Whether that Service has pods.
+    pub has_dns: bool,
+    /// Those that exist of the objects that a join needs.
+    pub objects: Arc<kube::Found>,
+    /// Undecided requests for kubelets' serving certificates.
+    pub requests: Vec<CertificateSigningRequest>,
 }
 
 pub struct Peer {

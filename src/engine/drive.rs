@@ -108,7 +108,9 @@ impl Job<'_> {
     async fn stages(&mut self, plan: &Plan) -> Result<(), Failure> {
         let (run, playbook) = (self.run, self.playbook);
         let mut slot = None;
-        if let Some(first) = plan.to_run().next() {
+        // Workers that hold every turn may be waiting for the pod network that this one deploys.
+        let leading_worker = self.duties.lead && self.machine.host.role == Role::Worker;
+        if let Some(first) = plan.to_run().next().filter(|_| !leading_worker) {
             if run.slots.available_permits() == 0 {
                 self.machine.report.activity("waiting for a turn");
             }

@@ -15,7 +15,7 @@ mod run;
 mod tally;
 
 pub use api::Api;
-pub use context::{Cluster, Context, Duties, Peer, UserFile, View, proxy_env};
+pub use context::{Cluster, Context, Duties, Hosted, Peer, UserFile, View, proxy_env};
 pub use drive::{Failure, Job};
 pub use machine::{Access, Machine};
 pub use node::Node;

@@ -110,6 +110,13 @@ impl Kube {
         Ok(self.unless(&call, "(AlreadyExists)").await?.is_some())
     }
 
+    /// Puts `object` at an API path. False if its `resourceVersion` is no longer the current one.
+    pub async fn replace(&self, path: &str, object: &Value) -> Result<bool> {
+        let mut call = Call::kubectl(&["replace", "--raw", path, "--filename=-"]);
+        call.stdin = Some(object.to_string().into_bytes());
+        Ok(self.unless(&call, "(Conflict)").await?.is_some())
+    }
+
     /// An object that is gone already is no error.
     pub async fn delete(&self, path: &str) -> Result<()> {
         let call = Call::kubectl(&["delete", "--raw", path]);

@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 use super::fleet::Fleet;
 use super::membership::{self, Candidate};
 use super::rollout::Rollout;
-use super::{Env, resolve, view};
+use super::{Env, hosted, resolve, view};
 use crate::addons;
 use crate::config::{Config, Host, Role, user_steps};
 use crate::engine::{Access, Cluster, Filter, Run};
@@ -32,6 +32,8 @@ pub struct Request {
 pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> {
     let playbooks = Playbooks::load(&user_steps::load(&env.folder)?)?;
     request.filter.check(&playbooks.step_names())?;
+    let hosted = hosted::connect(env, config).await?;
+    let config = hosted.as_ref().map_or(config, |hosted| &hosted.config);
     let today = OffsetDateTime::now_utc().date();
     let support = check_support(config.kubernetes, config.allow_untested_version, today)?;
     if config.hosts.is_empty() {
@@ -65,9 +67,14 @@ pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> 
     let fleet = Fleet::survey(env, config, &access, &selected, !request.dry_run);
     let fleet = env.unless_interrupted(fleet).await?;
     let ended = async {
-        let (run, founder) = env
-            .unless_interrupted(prepare(env, cluster, &fleet, &access, request))
-            .await?;
+        let prepared = async {
+            let Some(hosted) = &hosted else {
+                return prepare(env, cluster, &fleet, &access, request).await;
+            };
+            let run = hosted.prepare(env, cluster, &fleet, &access, request);
+            Ok((run.await?, None))
+        };
+        let (run, founder) = env.unless_interrupted(prepared).await?;
         Rollout::new(env, &run, &fleet, &playbooks, request, founder)
             .run()
             .await

@@ -154,7 +154,10 @@ impl Fleet {
         }))
         .await;
         let (lock, saved_pki) = (Lock::load(&env.folder)?, Store::load(&env.folder.pki())?);
-        let identity = Identity::new(&lock, &saved_pki)?;
+        let identity = match &config.kubeconfig {
+            Some(kubeconfig) => super::hosted::identity(kubeconfig, &lock, &saved_pki).await?,
+            None => Identity::new(&lock, &saved_pki)?,
+        };
         let control_planes =
             reached
                 .into_iter()

@@ -1,5 +1,7 @@
 //! `node bootstrap` and `node join`: list the host, then apply to it alone.
 
+use std::path::Path;
+
 use super::Env;
 use super::apply::{Request, apply};
 use super::membership::no_cluster_yet;
@@ -10,18 +12,34 @@ use crate::error::Result;
 use crate::local::{self, MIB};
 
 /// Returns once the run is over. `tally` must be what counts `env`'s events.
-pub async fn add(env: &Env, tally: &Tally, host: &Host, mut request: Request) -> Result<()> {
+/// `kubeconfig` is that of a hosted control plane, and is saved along with the host.
+pub async fn add(
+    env: &Env,
+    tally: &Tally,
+    host: &Host,
+    kubeconfig: Option<&Path>,
+    mut request: Request,
+) -> Result<()> {
     let folder = &env.folder;
-    let before = match local::read_text(&folder.cluster_toml(), 16 * MIB)? {
+    let starter = Starter {
+        kubeconfig: kubeconfig.map(Path::to_owned),
+        ..Starter::default()
+    };
+    let mut before = match local::read_text(&folder.cluster_toml(), 16 * MIB)? {
         Some(text) => text,
-        None if request.join_only => {
+        None if request.join_only && kubeconfig.is_none() => {
             return Err(no_cluster_yet().because(format!(
                 "{} does not exist",
                 folder.cluster_toml().display()
             )));
         }
-        None => edit::starter_text(folder, &Starter::default()),
+        None => edit::starter_text(folder, &starter),
     };
+    if let Some(kubeconfig) = kubeconfig {
+        before = edit::with_kubeconfig(&before, folder, kubeconfig)?;
+        // One that is unusable, or another cluster's, must not be saved.
+        super::hosted::connect(env, &Config::parse(&before, folder)?).await?;
+    }
     let listed_before = Config::parse(&before, folder)?;
     if request.join_only
         && listed_before.control_planes().next().is_none()
@@ -32,8 +50,11 @@ pub async fn add(env: &Env, tally: &Tally, host: &Host, mut request: Request) ->
     let mut config = Config::parse(&edit::with_host(&before, folder, host)?, folder)?;
     let is_new = config.hosts.len() > listed_before.hosts.len();
     if !request.dry_run {
-        if edit::create(folder, &Starter::default())? {
+        if edit::create(folder, &starter)? {
             env.notice(format!("wrote {}", folder.cluster_toml().display()));
+        }
+        if let Some(kubeconfig) = kubeconfig {
+            edit::set_kubeconfig(folder, kubeconfig)?;
         }
         edit::add_host(folder, host)?;
         config = Config::load(folder)?;

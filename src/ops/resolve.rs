@@ -25,6 +25,7 @@ const UNKNOWN_KUBELET_CA: &str = "KUBELET-CA-KNOWN-AFTER-THE-FIRST-RUN";
 /// The cluster as far as the folder alone tells it, without `[[files]]`.
 pub fn offline(folder: &Folder, config: &Config) -> Result<Cluster> {
     let lock = Lock::load(folder)?;
+    let config = &super::hosted::as_pinned(config, &lock);
     let kubernetes =
         known_version(config, &lock).unwrap_or(release::row(config.kubernetes.minor).newest());
     let kubernetes = Version::new(1, config.kubernetes.minor, kubernetes.patch);

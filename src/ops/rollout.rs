@@ -53,6 +53,7 @@ impl<'a> Rollout<'a> {
         let view = run.view();
         let answered =
             selected.find(|machine| view.peers.iter().any(|peer| peer.label == machine.label()));
+        let courier = lead.or(answered.map(|machine| machine.label()));
         Self {
             env,
             run,
@@ -61,8 +62,9 @@ impl<'a> Rollout<'a> {
             request,
             peers_only: playbooks.bootstrap.narrowed(&["vip.configure"]),
             founder,
-            lead,
-            courier: lead.or(answered.map(|machine| machine.label())),
+            // A hosted cluster has only workers to carry the cluster-wide steps.
+            lead: lead.or(courier.filter(|_| view.hosted.is_some())),
+            courier,
             failures: AtomicUsize::new(0),
         }
     }

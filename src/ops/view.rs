@@ -10,12 +10,16 @@ use crate::config::{Config, Folder};
 use crate::engine::{Api, Cluster, View, proxy_env};
 use crate::error::{Error, Result};
 use crate::host::read_pki;
+use crate::kube::Kube;
 use crate::local::{self, MIB};
 use crate::pki::{Authority, Certificate, Kubeconfig, SHARED, Store, ensure_kubelet_ca};
 
 /// The control planes that serve, a selected one first.
 pub fn api(config: &Config, fleet: &Fleet) -> Api {
     let api = Api::default();
+    if let Some(kubeconfig) = &config.kubeconfig {
+        api.use_hosted(Kube::local(kubeconfig));
+    }
     for (plane, found) in fleet
         .members()
         .into_iter()
@@ -77,6 +81,7 @@ pub async fn look(
         nodes,
         addons: None,
         peers: Vec::new(),
+        hosted: None,
     })
 }
 

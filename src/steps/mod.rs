@@ -5,6 +5,7 @@ mod api;
 mod cri;
 mod files;
 mod hooks;
+mod hosted;
 mod images;
 mod kernel;
 pub mod kubeadm;
@@ -20,6 +21,7 @@ pub mod preflight;
 mod vip;
 
 pub use files::render_user_file;
+pub use hosted::pending_requests;
 pub use pki::fetch_admin_conf;
 pub use playbooks::Playbooks;
 
@@ -33,6 +35,7 @@ fn all() -> Vec<Step> {
         cri::STEPS,
         files::STEPS,
         hooks::STEPS,
+        hosted::STEPS,
         images::STEPS,
         kernel::STEPS,
         kubeadm::STEPS,

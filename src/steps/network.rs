@@ -20,7 +20,10 @@ pub const STEPS: &[Step] = &[Step::new(
 pub const UNVERIFIED: &str = "network";
 const REACH_SECONDS: u64 = 60;
 
-fn verify(context: &Context) -> Result<Vec<Resource>> {
+pub fn has_dns(context: &Context) -> bool {
+    if let Some(hosted) = &context.view.hosted {
+        return hosted.has_dns;
+    }
     let kubeadm = &context.config.kubeadm;
     let skipped = kubeadm
         .init
@@ -35,8 +38,12 @@ fn verify(context: &Context) -> Result<Vec<Resource>> {
                 .iter()
                 .any(|phase| phase == "addon/coredns" || phase == "addon")
         });
+    !no_dns
+}
+
+fn verify(context: &Context) -> Result<Vec<Resource>> {
     let owed = !context.facts.is_member() || context.facts.owes(UNVERIFIED);
-    let needed = owed && context.has_pod_network() && !no_dns;
+    let needed = owed && context.has_pod_network() && has_dns(context);
     Ok(needed.then(|| Resource::task(Verify)).into_iter().collect())
 }
 
@@ -78,7 +85,9 @@ impl Task for Verify {
         } else {
             ports.join(", ")
         };
-        let service = run.cluster.config.network.dns_address().to_string();
+        let hosted = run.view().hosted.as_ref().and_then(|h| h.dns_address);
+        let service = hosted.unwrap_or(run.cluster.config.network.dns_address());
+        let service = service.to_string();
         let body = format!(
             "{}\nboot_verify_network {REACH_SECONDS} {}\nrm -f {}",
             include_str!("network.sh"),

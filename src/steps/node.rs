@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Node;
 
-use super::network::UNVERIFIED;
+use super::network::{UNVERIFIED, has_dns};
 use crate::engine::{Action, Context, Resource, Session, Step, Task};
 use crate::error::{Kind, Result};
 use crate::event::Change;
@@ -23,7 +23,8 @@ const READY_LIMIT: Duration = Duration::from_secs(300);
 
 fn ready(context: &Context) -> Result<Vec<Resource>> {
     let network = context.has_pod_network();
-    let fresh = !context.facts.is_member() || network && context.facts.owes(UNVERIFIED);
+    let unverified = network && has_dns(context) && context.facts.owes(UNVERIFIED);
+    let fresh = !context.facts.is_member() || unverified;
     let fine = context
         .registered()
         .is_some_and(|node| !network || is_ready(node));

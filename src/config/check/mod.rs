@@ -13,7 +13,7 @@ pub(super) use network::address;
 pub(super) use settings::duration;
 
 use super::document::{At, Document, SIZE_LIMIT};
-use super::{Config, Folder, Hooks, Kubeadm, Role, Runtime, names, shape};
+use super::{Cni, Config, Folder, Hooks, Kubeadm, Role, Runtime, names, shape};
 use crate::error::{Error, Result};
 use crate::{local, release};
 use passthrough::Kind;
@@ -48,11 +48,23 @@ pub(super) fn read(folder: &Folder) -> Result<String> {
     })
 }
 
-fn convert(file: shape::Cluster, root: &At, folder: &Folder) -> Result<Config> {
+fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Config> {
+    let hosted = file.kubeconfig.is_some();
+    if hosted {
+        // Somebody else's cluster gets no add-on by default.
+        file.network.cni.get_or_insert(Cni::None);
+    }
+    if hosted && file.kubelet_ca == Some(true) {
+        return Err(root
+            .at("kubelet_ca")
+            .error("a hosted control plane cannot trust boot's kubelet CA")
+            .with_hint(
+                "remove `kubelet_ca`; the cluster itself signs the kubelets' certificates",
+            ));
+    }
     let ssh = settings::ssh(file.ssh, &root.at("ssh"), folder)?;
     let network = network::convert(file.network, &root.at("network"))?;
     let hosts = hosts::convert(file.hosts, root, folder, &ssh, &network)?;
-    let hosted = file.kubeconfig.is_some();
     if let Some((_, at)) = hosts
         .iter()
         .find(|(host, _)| hosted && host.role == Role::ControlPlane)
@@ -74,14 +86,15 @@ fn convert(file: shape::Cluster, root: &At, folder: &Folder) -> Result<Config> {
     Ok(Config {
         name: optional(file.name, root, "name", |name| names::name(name, "cluster"))?
             .unwrap_or_else(|| DEFAULT_NAME.to_owned()),
-        kubernetes: file.kubernetes,
+        kubernetes: file.kubernetes.unwrap_or_default(),
+        follows_server: hosted && file.kubernetes.is_none(),
         allow_untested_version: file.allow_untested_version,
         vip: optional(file.vip, root, "vip", network::address)?,
         vip_router_id: file.vip_router_id,
         endpoint: optional(file.endpoint, root, "endpoint", str::parse)?,
         kubeconfig: path(file.kubeconfig, root, "kubeconfig", folder)?,
         schedule_on_control_plane: file.schedule_on_control_plane,
-        kubelet_ca: file.kubelet_ca.unwrap_or(true),
+        kubelet_ca: file.kubelet_ca.unwrap_or(!hosted),
         runtime: file.runtime,
         cri_socket: optional(file.cri_socket, root, "cri_socket", settings::socket)?,
         swap: file.swap,

@@ -74,7 +74,7 @@ pub fn convert(file: shape::Network, at: &At) -> Result<Network> {
         }
     }
     let network = Network {
-        cni: file.cni,
+        cni: file.cni.unwrap_or_default(),
         pods: or_default(&pods, &services, DEFAULT_PODS)?,
         services: or_default(&services, &pods, DEFAULT_SERVICES)?,
         nodes: file

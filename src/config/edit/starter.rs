@@ -61,7 +61,9 @@ pub fn starter_text(folder: &Folder, starter: &Starter) -> String {
         ("name", name.or_else(|| Some(DEFAULT_NAME.to_owned()))),
         (
             "kubernetes",
-            Some(starter.kubernetes.unwrap_or_default().to_string()),
+            (starter.kubernetes)
+                .or(starter.kubeconfig.is_none().then(Wanted::default))
+                .map(|wanted| wanted.to_string()),
         ),
         ("vip", starter.vip.map(|vip| vip.to_string())),
         (

@@ -50,7 +50,8 @@ for path in /run/systemd/system /run/systemd/resolve/resolv.conf \
     /etc/kubernetes/kubelet.conf /etc/kubernetes/admin.conf /etc/kubernetes/pki/ca.key \
     /etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/manifests/etcd.yaml \
     /var/lib/etcd/member /var/lib/kubelet/pki/kubelet.key /var/lib/rancher/k3s \
-    /var/lib/rancher/rke2 /var/lib/k0s /var/lib/boot/pending/*; do
+    /var/lib/rancher/rke2 /var/lib/k0s /var/lib/kubelet/pki/kubelet-server-current.pem \
+    /var/lib/boot/pending/*; do
     [ -e "$path" ] && echo "$path"
 done
 

@@ -112,7 +112,14 @@ pub fn kubelet_patch(context: &Context) -> Value {
     } else {
         shared
     };
-    merged(json!({ "resolvConf": own }), &context.host.kubelet)
+    let mut patch = json!({});
+    if context.config.kubeconfig.is_some() {
+        // The shared settings may be somebody else's, so all of boot's go here.
+        patch = kubelet(context);
+        patch["serverTLSBootstrap"] = json!(patch["serverTLSBootstrap"] != false);
+    }
+    patch["resolvConf"] = own;
+    merged(patch, &context.host.kubelet)
 }
 
 pub fn kube_proxy(context: &Context) -> Value {

@@ -3,6 +3,8 @@
 mod attempt;
 pub mod documents;
 mod join;
+pub mod objects;
+pub mod v1beta3;
 
 use async_trait::async_trait;
 

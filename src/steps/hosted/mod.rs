@@ -1,0 +1,22 @@
+//! What a worker needs from a control plane that boot cannot log in to.
+
+mod approve;
+mod prepare;
+mod request;
+
+use crate::engine::Step;
+
+pub use request::pending_requests;
+
+pub const STEPS: &[Step] = &[
+    Step::new(
+        "hosted.prepare",
+        "Creates the objects that a join needs and a hosted control plane lacks",
+        prepare::declare,
+    ),
+    Step::new(
+        "hosted.approve",
+        "Approves this kubelet's request to a hosted control plane for a serving certificate",
+        approve::declare,
+    ),
+];

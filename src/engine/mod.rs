@@ -21,7 +21,7 @@ pub use machine::{Access, Machine};
 pub use node::Node;
 pub use pins::{Pins, fetch_texts};
 pub use plan::{Declared, Plan, StepPlan};
-pub use playbook::{Filter, Playbook, Stage, Step, unknown_step};
+pub use playbook::{Filter, Playbook, Stage, Step, unknown_step, user_shell};
 pub use resource::{Action, Download, File, Problem, Resource, Session, Task, Unit, UnitGoal};
 pub use run::Run;
 pub use tally::Tally;

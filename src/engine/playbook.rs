@@ -8,6 +8,7 @@ use crate::config::user_steps::{Place, UserStep};
 use crate::config::{from_toml, suggest};
 use crate::error::{Error, Result};
 use crate::host::Script;
+use crate::shell::emit;
 
 #[derive(Clone)]
 pub enum Step {
@@ -83,16 +84,40 @@ impl Step {
         match self {
             Self::BuiltIn { declare, .. } => declare(context),
             Self::User(step) if step.selector.matches(context.host) => {
-                let script = Script::line(&step.command).with_env(&context.proxy_env());
+                let (check, command) = (
+                    user_shell(context, &step.check),
+                    user_shell(context, &step.command),
+                );
+                // The check was last run before the steps that precede this one.
+                let body = format!(
+                    "! {check} >/dev/null 2>&1 || exit 0\n{command}\n\
+                    {check} >/dev/null 2>&1 || echo '@notice the check of {} still fails, so every run will repeat it'",
+                    step.name
+                );
+                let script = Script::new(step.command.trim(), body);
                 let summary = format!("run `{}` (its check fails)", step.command.trim());
                 let action = Action::new(summary, script.detached(step.timeout))
-                    .unless(&step.check)
+                    .unless(check)
                     .hint(format!("this step is in {}", step.file.display()));
                 Ok(vec![action.into()])
             }
             Self::User(_) => Ok(Vec::new()),
         }
     }
+}
+
+/// One shell command that runs the user's `text`, with the node's variables and no input.
+/// It is a subshell, so that the text's own `exit` or stray quote cannot skip what follows.
+pub fn user_shell(context: &Context, text: &str) -> String {
+    let node = [
+        ("BOOT_NODE_NAME", context.node.name.clone()),
+        ("BOOT_NODE_ADDRESS", context.node.address.to_string()),
+        ("BOOT_NODE_ROLE", context.host.role.to_string()),
+    ];
+    let mut env = context.proxy_env();
+    env.extend(node.map(|(name, value)| (name.to_owned(), value)));
+    let script = Script::line(format!("eval \"$({})\"", emit(text))).with_env(&env);
+    format!("({}) </dev/null", script.body)
 }
 
 impl Playbook {

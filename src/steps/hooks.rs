@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use super::pending;
-use crate::engine::{Action, Context, Resource, Step};
+use crate::engine::{Action, Context, Resource, Step, user_shell};
 use crate::error::Result;
 use crate::host::Script;
 use crate::local::sha256;
-use crate::shell::emit;
 
 pub const STEPS: &[Step] = &[
     Step::new(
@@ -70,18 +69,8 @@ fn post(context: &Context) -> Result<Vec<Resource>> {
 }
 
 fn hook(context: &Context, command: &str, then: &str) -> Action {
-    let mut env = context.proxy_env();
-    env.push(("BOOT_NODE_NAME".to_owned(), context.node.name.clone()));
-    env.push((
-        "BOOT_NODE_ADDRESS".to_owned(),
-        context.node.address.to_string(),
-    ));
-    env.push(("BOOT_NODE_ROLE".to_owned(), context.host.role.to_string()));
-    // A subshell, so that the command's own `exit` or stray quote cannot skip what follows.
-    let body = format!("(eval \"$({})\")\n{then}", emit(command));
-    let script = Script::new(command.trim(), body)
-        .with_env(&env)
-        .detached(LIMIT);
+    let body = format!("{}\n{then}", user_shell(context, command));
+    let script = Script::new(command.trim(), body).detached(LIMIT);
     Action::new(format!("run `{}`", command.trim()), script)
         .hint("mend the command under [hooks] or its cause, then run the same command again")
 }

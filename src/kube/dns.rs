@@ -62,6 +62,28 @@ impl DnsPods {
             tokio::time::sleep(POLL).await;
         }
     }
+
+    /// kubeadm's DNS pods all start on the first node, whose loss would then take DNS down for
+    /// minutes. This deletes one, and its replacement prefers another node. Returns its name.
+    pub async fn spread(&self, kube: &Kube) -> Result<Option<String>> {
+        let mut last = self.0.lock().await;
+        let list: Option<List<Pod>> = kube.get(PODS).await?;
+        let pods = list.map(|list| list.items).unwrap_or_default();
+        let nodes: Vec<String> = pods.iter().filter_map(ready).map(|pod| pod.node).collect();
+        let crowded = pods.len() > 1
+            && nodes.len() == pods.len()
+            && nodes.iter().all(|node| *node == nodes[0]);
+        let name = pods
+            .last()
+            .and_then(|pod| pod.metadata.name.clone())
+            .filter(|_| crowded);
+        if let Some(name) = &name {
+            kube.delete(&format!("/api/v1/namespaces/kube-system/pods/{name}"))
+                .await?;
+            *last = None;
+        }
+        Ok(name)
+    }
 }
 
 fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {

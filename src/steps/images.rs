@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::cri;
 use super::kubeadm::documents;
+use crate::addons::Addon;
 use crate::config::Runtime;
 use crate::engine::{Action, Context, Resource, Step};
 use crate::error::Result;
@@ -78,9 +79,30 @@ fn by_ctr_script(context: &Context) -> String {
                 "$image" >/dev/null || boot_fail "cannot pull $image" &
             jobs="${{jobs-}} $!"
         done
+        for image in {network}; do
+            {ctr} pull --local --skip-metadata --hosts-dir {hosts} --snapshotter {snapshotter} \
+                "$image" >/dev/null || echo "leaving $image to the kubelet" &
+        done
         for job in ${{jobs-}}; do wait "$job" || failed=1; done
+        wait
         [ -z "${{failed-}}" ]"#,
         hosts = cri::REGISTRY_HOSTS,
+        network = join(network_images(context)),
         snapshotter = quote(snapshotter.unwrap_or("overlayfs")),
     )
+}
+
+/// No node is Ready until these run. A failure is no error, since a pod may have a login of its own.
+fn network_images(context: &Context) -> Vec<String> {
+    let network = context.cluster.addons.iter().filter(|addon| addon.network);
+    // ctr does not complete a short name as the kubelet does.
+    let is_full = |image: &String| {
+        image
+            .split_once('/')
+            .is_some_and(|(registry, _)| registry.contains('.'))
+    };
+    let images = network.flat_map(Addon::images);
+    images
+        .filter(|image| is_full(image) && !image.starts_with('-'))
+        .collect()
 }

@@ -1,5 +1,6 @@
 //! Proves the pod network from each new node. Ready only means that a CNI file exists.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -44,15 +45,27 @@ pub fn has_dns(context: &Context) -> bool {
 fn verify(context: &Context) -> Result<Vec<Resource>> {
     let owed = !context.facts.is_member() || context.facts.owes(UNVERIFIED);
     let needed = owed && context.has_pod_network() && has_dns(context);
-    Ok(needed.then(|| Resource::task(Verify)).into_iter().collect())
+    let spread = context.is_control_plane() && !context.duties.founder;
+    Ok(needed
+        .then(|| Resource::task(Verify { spread }))
+        .into_iter()
+        .collect())
 }
 
-struct Verify;
+struct Verify {
+    spread: bool,
+}
 
 #[async_trait]
 impl Task for Verify {
     fn changes(&self) -> Vec<Change> {
-        vec![Change::new("reach a DNS pod and its Service")]
+        let spread = self
+            .spread
+            .then_some("move a DNS pod, if all are on one node");
+        let changes = ["reach a DNS pod and its Service"]
+            .into_iter()
+            .chain(spread);
+        changes.map(Change::new).collect()
     }
 
     fn only_waits(&self) -> bool {
@@ -104,6 +117,21 @@ impl Task for Verify {
         );
         report.activity("reaching DNS");
         let script = Script::new(command, body).within(Duration::from_secs(3 * REACH_SECONDS));
-        session.remote.run(&script).await
+        let reached = session.remote.run(&script).await;
+        let nodes: BTreeSet<&str> = pods.iter().map(|pod| pod.node.as_str()).collect();
+        let nodes = Vec::from_iter(nodes).join(", ");
+        reached.map_err(|error| {
+            error.because(format!(
+                "the DNS pods are on {nodes}, which must be running"
+            ))
+        })?;
+        if self.spread
+            && let Some(pod) = run.dns.spread(&run.api.kube().await?).await?
+        {
+            report.notice(format!(
+                "replaced {pod}, so that DNS does not depend on one node"
+            ));
+        }
+        Ok(())
     }
 }

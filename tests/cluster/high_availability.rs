@@ -31,6 +31,12 @@ fn the_cluster_outlives_the_holder_of_its_vip() {
     lab.boot("plan --check").ok();
     assert!(!lab.sh("cp1", "kubectl get nodes -o wide").contains(&vip));
 
+    let dns_nodes = "kubectl -n kube-system get pods -l k8s-app=kube-dns -o wide --no-headers \
+                     | awk '$2 == \"1/1\" { print $(NF - 2) }' | sort -u | wc -l";
+    eventually("DNS runs on two nodes", 90, || {
+        lab.sh("cp1", dns_nodes) == "2"
+    });
+
     let holds = |host: &&str| lab.sh(host, "ip -o addr").contains(&format!("{vip}/"));
     let holders: Vec<&str> = PLANES.into_iter().filter(holds).collect();
     let [holder] = holders[..] else {

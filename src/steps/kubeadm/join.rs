@@ -1,14 +1,17 @@
 //! Joins a worker or a further control plane.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
 use super::{Attempt, FUNCTIONS};
+use crate::config::{Table, merge};
 use crate::engine::{Context, Resource, Session, Task};
 use crate::error::{Error, Result};
 use crate::event::Change;
-use crate::host::Script;
+use crate::host::{Remote, Script, etcd};
 use crate::kube::{Kube, is_ready};
 use crate::shell::join;
 
@@ -46,13 +49,13 @@ impl Task for Join {
 
     async fn run(&self, session: &Session<'_>) -> Result<()> {
         let (run, record) = (session.run, &self.attempt.record);
-        let mut _turn = None;
+        let mut turn = None;
         if record.control_plane {
             session
                 .remote
                 .report
                 .activity("waiting for its turn: control planes join one at a time");
-            _turn = Some(
+            turn = Some(
                 run.unless_stopped(async { Ok(run.control_plane_turn.lock().await) })
                     .await?,
             );
@@ -84,19 +87,41 @@ impl Task for Join {
         discovery["token"] = json!(token.expose());
         discovery["caCertHashes"] = json!([format!("sha256:{}", ca.key_sha256)]);
         if self.etcd_added {
-            let skip = json!({ "skipPhases": ["check-etcd"] });
-            crate::config::merge(
-                &mut document,
-                &skip.as_object().cloned().unwrap_or_default(),
-            );
+            let skip = Table::from_iter([("skipPhases".to_owned(), json!(["check-etcd"]))]);
+            merge(&mut document, &skip);
         }
         session.remote.report.activity("joining");
-        self.attempt.run(session, "join", &[document], &[]).await?;
+        // The next control plane need not wait for this one's API server, only for its etcd.
+        let hand_on = async {
+            if turn.is_some() {
+                until_etcd_votes(&session.remote).await;
+            }
+            drop(turn);
+            std::future::pending().await
+        };
+        let documents = [document];
+        tokio::select! {
+            joined = self.attempt.run(session, "join", &documents, &[]) => joined?,
+            never = hand_on => never,
+        }
         if record.control_plane {
             run.api_is_up(session.machine, session.node, &session.facts)
                 .await?;
         }
         Ok(())
+    }
+}
+
+/// Returns once this host's etcd serves, and every member votes. kubeadm has the deadline.
+async fn until_etcd_votes(remote: &Remote) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if etcd::healthy(remote).await.unwrap_or(false)
+            && let Ok(members) = etcd::members(remote).await
+            && members.iter().all(|member| !member.learner)
+        {
+            return;
+        }
     }
 }
 

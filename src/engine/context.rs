@@ -1,6 +1,6 @@
 //! Everything that a step may read while it declares resources. All of it is plain data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -195,11 +195,11 @@ pub fn proxy_env(config: &Config, facts: &Facts) -> Vec<(String, String)> {
     direct.extend(config.endpoint.iter().map(|e| e.host.clone()));
     let subnets = (network.pods.iter().chain(&network.services)).chain(&network.nodes);
     direct.extend(subnets.map(ToString::to_string));
-    let lan = facts.addresses.iter().filter(|own| {
-        facts.default_interfaces.first() == Some(&own.interface)
-            && Some(own.net.addr()) != config.vip
-    });
-    direct.extend(lan.map(|own| own.net.trunc().to_string()));
+    // The addresses that a host gains by joining must not count, or the list would change.
+    let lans = super::node::own_addresses(config, facts)
+        .filter(|own| network.claims(own.net.addr()).is_none())
+        .map(|own| own.net.trunc());
+    direct.extend(BTreeSet::from_iter(lans).iter().map(ToString::to_string));
     direct.extend(proxy.no_proxy.iter().cloned());
     let variables = [
         ("http_proxy", proxy.http.clone()),

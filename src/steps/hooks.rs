@@ -24,12 +24,27 @@ pub const STEPS: &[Step] = &[
 const LIMIT: Duration = Duration::from_secs(1800);
 pub const POST: &str = "post-kubeadm";
 
+/// Lists the commands that have succeeded, until kubeadm starts or the host reboots.
+const PRE_MARKER: &str = "/run/boot/pre-kubeadm";
+
 fn pre(context: &Context) -> Result<Vec<Resource>> {
-    let commands = context.config.hooks.pre_kubeadm.iter();
-    let wanted = commands.filter(|_| !context.facts.is_member());
-    Ok(wanted
-        .map(|command| hook(context, command, "").into())
-        .collect())
+    if context.facts.is_member() {
+        return Ok(Vec::new());
+    }
+    let commands = with_ids(&context.config.hooks.pre_kubeadm);
+    let actions = commands.map(|(command, id)| {
+        hook(context, command, &format!("echo {id} >>{PRE_MARKER}"))
+            .unless(format!("grep -qsx {id} {PRE_MARKER}"))
+    });
+    Ok(actions.map(Resource::from).collect())
+}
+
+/// A command that is listed twice has two ids.
+fn with_ids(commands: &[String]) -> impl Iterator<Item = (&String, String)> {
+    commands.iter().enumerate().map(|(index, command)| {
+        let repeats = commands[..index].iter().filter(|other| *other == command);
+        (command, format!("{}-{}", sha256(command), repeats.count()))
+    })
 }
 
 /// The marker that the join left lists the commands that have succeeded since.
@@ -40,12 +55,7 @@ fn post(context: &Context) -> Result<Vec<Resource>> {
     }
     let (marker, commands) = (pending(POST), &context.config.hooks.post_kubeadm);
     let mut resources: Vec<Resource> = Vec::new();
-    for (index, command) in commands.iter().enumerate() {
-        let repeats = commands[..index]
-            .iter()
-            .filter(|earlier| *earlier == command)
-            .count();
-        let id = format!("{}-{repeats}", sha256(command));
+    for (command, id) in with_ids(commands) {
         let action = hook(context, command, &format!("echo {id} >>{marker}"));
         resources.push(
             if member {

@@ -27,15 +27,13 @@ fn pull(context: &Context) -> Result<Vec<Resource>> {
     }
     let config = context.config;
     // Only boot's own containerd is known to have ctr, which cannot use the CRI's credentials.
-    let by_ctr = config.runtime == Runtime::Containerd
-        && config
-            .registries
-            .values()
-            .all(|registry| registry.username.is_none());
-    let pull = match (by_ctr, context.is_control_plane()) {
-        (true, _) => by_ctr_script(context),
-        (false, true) => format!("kubeadm config images pull --config {CONFIG}"),
-        (false, false) => return Ok(Vec::new()),
+    let own = config.runtime == Runtime::Containerd;
+    let pull = if own && !cri::registries::has_login(config, cri::image_repository(config)) {
+        by_ctr_script(context)
+    } else if own || context.is_control_plane() {
+        format!("kubeadm config images pull --config {CONFIG}")
+    } else {
+        return Ok(Vec::new());
     };
     let documents = to_yaml(&[documents::init(context), documents::cluster(context)]);
     let body = format!(
@@ -86,8 +84,8 @@ fn by_ctr_script(context: &Context) -> String {
         for job in ${{jobs-}}; do wait "$job" || failed=1; done
         wait
         [ -z "${{failed-}}" ]"#,
-        hosts = cri::REGISTRY_HOSTS,
         network = join(network_images(context)),
+        hosts = cri::registries::FOLDER,
         snapshotter = quote(snapshotter.unwrap_or("overlayfs")),
     )
 }

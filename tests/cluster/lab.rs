@@ -2,8 +2,9 @@
 #![allow(dead_code, reason = "the slow tests use some of it")]
 
 use std::fs;
+use std::io::{BufRead, BufReader, Lines};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::support::{Ran, command};
@@ -76,6 +77,30 @@ impl Lab {
         command(&self.folder, arguments).spawn().unwrap()
     }
 
+    /// Starts boot, for a test that acts on what it says.
+    pub fn watch(&self, arguments: &str) -> Watched {
+        let mut child = self.spawn(arguments);
+        Watched {
+            lines: BufReader::new(child.stderr.take().unwrap()).lines(),
+            said: String::new(),
+            child,
+        }
+    }
+
+    /// Every log that boot has written in the folder.
+    pub fn logs(&self) -> String {
+        let mut find = Command::new("find");
+        find.arg(self.folder.join("logs"))
+            .args(["-type", "f", "-exec", "cat", "{}", "+"]);
+        Ran::from(find.output().unwrap()).ok().stdout
+    }
+
+    #[track_caller]
+    pub fn install(&self, host: &str, packages: &str) {
+        let install = "DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends";
+        self.sh(host, &format!("apt-get update -q; {install} {packages}"));
+    }
+
     pub fn read(&self, path: &str) -> String {
         fs::read_to_string(self.folder.join(path)).unwrap()
     }
@@ -139,6 +164,34 @@ impl Lab {
             self.sh(control_plane, &script)
                 .ends_with(&format!("hello from {to}"))
         );
+    }
+}
+
+pub struct Watched {
+    child: Child,
+    lines: Lines<BufReader<ChildStderr>>,
+    said: String,
+}
+
+impl Watched {
+    /// Reads boot's progress up to a line with `words`. boot's own deadlines bound the wait.
+    #[track_caller]
+    pub fn until(&mut self, words: &str) {
+        for line in self.lines.by_ref().map_while(Result::ok) {
+            self.said += &format!("{line}\n");
+            if line.contains(words) {
+                return;
+            }
+        }
+        panic!("no `{words}` in:\n{}", self.said);
+    }
+
+    pub fn finish(self) -> Ran {
+        let rest: Vec<String> = self.lines.map_while(Result::ok).collect();
+        Ran {
+            stderr: self.said + &rest.join("\n"),
+            ..self.child.wait_with_output().unwrap().into()
+        }
     }
 }
 

@@ -5,5 +5,10 @@ mod bootstrap;
 mod fleet;
 mod high_availability;
 mod lab;
+mod networks;
+mod networks_access;
+mod runtime;
 #[path = "../support/mod.rs"]
 mod support;
+mod vm;
+mod vm_vagrant;

@@ -149,7 +149,7 @@ pub fn check_outside(network: &Network, address: IpAddr) -> Result<()> {
 
 impl Network {
     /// The key and the subnet of pods or services that holds `address`.
-    pub(in crate::config) fn claims(&self, address: IpAddr) -> Option<(&'static str, IpNet)> {
+    pub fn claims(&self, address: IpAddr) -> Option<(&'static str, IpNet)> {
         let pods = self.pods.iter().map(|net| ("pods", *net));
         let services = self.services.iter().map(|net| ("services", *net));
         pods.chain(services).find(|(_, net)| net.contains(&address))

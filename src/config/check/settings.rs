@@ -191,10 +191,13 @@ pub fn registries(
                 .error(format!("{written:?} is not a registry"))
                 .with_hint("write HOST[:PORT] as in an image's name, or \"*\" for all others"));
         }
-        if registries
-            .insert(host, registry(entry, &at, folder)?)
-            .is_some()
-        {
+        let registry = registry(entry, &at, folder)?;
+        if host == "*" && registry.username.is_some() && registry.mirrors.is_empty() {
+            return Err(at
+                .error("this login would be sent to every registry")
+                .with_hint("name the registry instead of \"*\", or add `mirrors`"));
+        }
+        if registries.insert(host, registry).is_some() {
             return Err(at.error(format!("the registry {written} is listed twice")));
         }
     }

@@ -7,7 +7,9 @@ boot_kubeadm() {
     log=$boot_state/kubeadm.log
     trap 'rm -f "$config"' EXIT
     boot_write "$config" 600
-    rm -f "$boot_run/kubeadm.ok"
+    # kubeadm would copy these into the control plane's pods and kube-proxy.
+    unset http_proxy https_proxy all_proxy no_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY
+    rm -f "$boot_run/kubeadm.ok" "$boot_run/pre-kubeadm"
     { kubeadm "$@" --config "$config" && : >"$boot_run/kubeadm.ok"; } 2>&1 | (umask 077 && tee "$log")
     if [ ! -e "$boot_run/kubeadm.ok" ]; then
         error=$({ grep -F '[ERROR' "$log" || grep -i '^error' "$log" || tail -n 1 "$log"; } | head -n 5)

@@ -15,6 +15,7 @@ pub const STEPS: &[Step] = &[Step::new(
 fn check(context: &Context) -> Result<Vec<Resource>> {
     Ok(identity::problems(context)
         .into_iter()
+        .chain(super::cri::problems(context))
         .map(Resource::from)
         .collect())
 }

@@ -11,11 +11,11 @@ check_names() {
   [[ -z $(printf '%s\n' "$@" | sort | uniq -d) ]] || die "a host is named twice"
 }
 
-# await HOST CONDITION: waits until a shell command succeeds on a host that is starting.
+# await HOST CONDITION [SECONDS]: waits until a shell command succeeds on a host that is starting.
 await() {
-  docker exec "$(container "$1")" timeout 120 sh -c "until $2; do sleep 0.2; done" >/dev/null 2>&1 && return
+  docker exec "$(container "$1")" timeout "${3:-120}" sh -c "until $2; do sleep 0.2; done" >/dev/null 2>&1 && return
   docker logs --tail 20 "$(container "$1")" >&2
-  die "$1 stopped, or did not start within 2 minutes"
+  die "$1 stopped, or did not start within ${3:-120} seconds"
 }
 
 # It asks systemd, since a trial connection would show in sshd's log.
@@ -51,5 +51,11 @@ power_off() {
 
 power_on() {
   docker start "$(container "$1")" >/dev/null
-  if [[ $1 == mirror ]]; then mirror_wait; else host_wait "$1"; fi
+  if [[ $1 == mirror ]]; then
+    mirror_wait
+  elif is_vm "$1"; then
+    vm_wait "$1"
+  else
+    host_wait "$1"
+  fi
 }

@@ -1,0 +1,158 @@
+//! The containerd that boot installs and owns.
+
+use serde_json::{Value, json};
+
+use super::{CONTAINERD_SOCKET, registries};
+use crate::config::{Config, merge};
+use crate::engine::{Context, File, Problem, Resource, Unit, UnitGoal};
+use crate::error::{Cause, Result};
+use crate::host::Facts;
+use crate::release::Artifact;
+use crate::steps::download;
+use crate::template;
+
+pub const IMAGES_PLUGIN: &str = "io.containerd.cri.v1.images";
+const RUNTIME_PLUGIN: &str = "io.containerd.cri.v1.runtime";
+
+const NAME: &str = "containerd";
+const UNIT: &str = "/etc/systemd/system/containerd.service";
+const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/boot-proxy.conf";
+/// Apart from the drop-in, since systemd shows a unit's own `Environment=` to every user.
+const PROXY_VARIABLES: &str = "/etc/containerd/boot-proxy.env";
+
+pub fn problems(facts: &Facts) -> Vec<Problem> {
+    let (name, message) = if facts.claimed.contains(UNIT) {
+        return Vec::new();
+    } else if facts.unit("docker").exists {
+        (
+            "DockerInstalled",
+            "it has Docker, which would share the containerd that boot installs and configures",
+        )
+    } else if facts.unit(NAME).exists || facts.exists(CONTAINERD_SOCKET) {
+        (
+            "ContainerdInstalled",
+            "it has a containerd that boot did not install, and would replace and restart",
+        )
+    } else {
+        return Vec::new();
+    };
+    let fix = "set runtime = \"external\" to use the host's runtime as it is, or uninstall it";
+    vec![Problem::error(name, message, fix)]
+}
+
+pub fn install(context: &Context) -> Vec<Resource> {
+    let mut containerd = download(context, Artifact::Containerd, "/usr/local/bin");
+    containerd.restart.push(NAME.to_owned());
+    vec![
+        download(context, Artifact::Runc, "/usr/local/sbin/runc").into(),
+        containerd.into(),
+        download(context, Artifact::CniPlugins, "/opt/cni/bin").into(),
+    ]
+}
+
+pub fn image_repository(config: &Config) -> &str {
+    let repository = config.kubeadm.cluster.get("imageRepository");
+    repository
+        .and_then(Value::as_str)
+        .unwrap_or("registry.k8s.io")
+}
+
+/// `config.toml`, without the registries' logins.
+pub fn settings(context: &Context) -> Value {
+    let repository = image_repository(context.config);
+    let mut settings = json!({
+        "version": 3,
+        "plugins": {
+            IMAGES_PLUGIN: {
+                "pinned_images": { "sandbox": format!("{repository}/pause:{}", context.cluster.minor().pause) },
+                "registry": { "config_path": registries::FOLDER },
+            },
+            RUNTIME_PLUGIN: { "containerd": { "runtimes": { "runc": {
+                "runtime_type": "io.containerd.runc.v2",
+                "options": { "SystemdCgroup": true },
+            }}}},
+        },
+    });
+    if context.facts.selinux_enforcing.is_some() {
+        settings["plugins"][RUNTIME_PLUGIN]["enable_selinux"] = json!(true);
+    }
+    merge(&mut settings, &context.config.containerd.config);
+    settings
+}
+
+pub fn configure(context: &Context) -> Result<Vec<Resource>> {
+    let mut settings = settings(context);
+    if let Some(logins) = registries::logins(context.cluster) {
+        let table = [("plugins".to_owned(), json!({ IMAGES_PLUGIN: logins }))];
+        merge(&mut settings, &table.into_iter().collect());
+    }
+    let registry = &settings["plugins"][IMAGES_PLUGIN]["registry"];
+    let has_logins = ["configs", "auths"].iter().any(|k| !registry[k].is_null());
+    let text = toml::to_string(&settings).or_usage("[containerd.config] is not valid")?;
+    let config = File::new(
+        "/etc/containerd/config.toml",
+        format!("# Written by boot.\n{text}"),
+    );
+    let config = if has_logins { config.secret() } else { config };
+    let unit = File::new(
+        UNIT,
+        template::builtin("host/containerd.service", &json!({}))?,
+    );
+    let mut resources = vec![config.restarts(NAME).into(), unit.restarts(NAME).into()];
+    resources.extend(proxy(&context.proxy_env(), context.facts));
+    resources.extend(registries::declare(context));
+    Ok(resources)
+}
+
+fn proxy(variables: &[(String, String)], facts: &Facts) -> Vec<Resource> {
+    if variables.is_empty() {
+        let paths = [PROXY_DROP_IN, PROXY_VARIABLES].into_iter();
+        let written = paths.filter(|path| facts.claimed.contains(*path));
+        let absent = |path: &str| Resource::Absent {
+            path: path.to_owned(),
+            restart: vec![NAME.to_owned()],
+        };
+        return written.map(absent).collect();
+    }
+    // Configuration refuses the characters that are special between double quotes.
+    let lines = variables
+        .iter()
+        .map(|(name, value)| format!("{name}=\"{value}\"\n"));
+    let drop_in = format!("# Written by boot.\n[Service]\nEnvironmentFile={PROXY_VARIABLES}\n");
+    let files = [
+        File::new(PROXY_VARIABLES, lines.collect::<String>()).secret(),
+        File::new(PROXY_DROP_IN, drop_in),
+    ];
+    files.map(|file| file.restarts(NAME).into()).into()
+}
+
+pub fn start() -> Vec<Resource> {
+    vec![Unit::new(NAME, UnitGoal::Running).into()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::UnitState;
+
+    fn names(units: &[&str], claimed: &[&str]) -> Vec<String> {
+        let installed = UnitState {
+            exists: true,
+            ..UnitState::default()
+        };
+        let facts = Facts {
+            units: units.iter().map(|u| ((*u).into(), installed)).collect(),
+            claimed: claimed.iter().map(|path| (*path).into()).collect(),
+            ..Facts::default()
+        };
+        problems(&facts).into_iter().map(|p| p.name).collect()
+    }
+
+    #[test]
+    fn only_a_containerd_that_is_not_boots_is_a_problem() {
+        assert!(names(&[], &[]).is_empty());
+        assert!(names(&["containerd", "docker"], &[UNIT]).is_empty());
+        assert_eq!(names(&["containerd"], &[]), ["ContainerdInstalled"]);
+        assert_eq!(names(&["containerd", "docker"], &[]), ["DockerInstalled"]);
+    }
+}

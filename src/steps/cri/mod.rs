@@ -1,0 +1,67 @@
+//! The container runtime: boot's own containerd, or the one that the host brings.
+
+mod containerd;
+mod external;
+pub mod registries;
+
+pub use containerd::{IMAGES_PLUGIN, image_repository, settings};
+
+use crate::config::Runtime;
+use crate::engine::{Context, Problem, Resource, Step};
+use crate::error::Result;
+
+pub const STEPS: &[Step] = &[
+    Step::new(
+        "cri.install",
+        "Installs containerd, runc and the CNI plugins; for an external runtime, only missing plugins",
+        install,
+    ),
+    Step::new(
+        "cri.configure",
+        "Writes containerd's configuration, unit, proxy and registries",
+        configure,
+    ),
+    Step::new(
+        "cri.start",
+        "Starts the runtime, or restarts it if its files changed",
+        start,
+    ),
+];
+
+const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+
+/// In the `unix://` form.
+pub fn socket(context: &Context) -> String {
+    match context.config.runtime {
+        Runtime::Containerd => format!("unix://{CONTAINERD_SOCKET}"),
+        Runtime::External => format!("unix://{}", external::socket(context)),
+    }
+}
+
+pub fn problems(context: &Context) -> Vec<Problem> {
+    match context.config.runtime {
+        Runtime::Containerd => containerd::problems(context.facts),
+        Runtime::External => external::problems(context),
+    }
+}
+
+fn install(context: &Context) -> Result<Vec<Resource>> {
+    Ok(match context.config.runtime {
+        Runtime::Containerd => containerd::install(context),
+        Runtime::External => external::install(context),
+    })
+}
+
+fn configure(context: &Context) -> Result<Vec<Resource>> {
+    match context.config.runtime {
+        Runtime::Containerd => containerd::configure(context),
+        Runtime::External => Ok(Vec::new()),
+    }
+}
+
+fn start(context: &Context) -> Result<Vec<Resource>> {
+    Ok(match context.config.runtime {
+        Runtime::Containerd => containerd::start(),
+        Runtime::External => external::start(context),
+    })
+}

@@ -9,6 +9,7 @@ mod kubeconfig;
 mod lock;
 mod node;
 mod render;
+mod status;
 mod steps;
 
 use std::process::ExitCode;
@@ -42,6 +43,7 @@ enum Command {
     Node(node::Command),
     Plan(apply::Plan),
     Apply(apply::Apply),
+    Status(status::Args),
     Kubeconfig(kubeconfig::Args),
     Render(render::Args),
     Steps(steps::Args),
@@ -60,6 +62,7 @@ impl Command {
             Self::Node(command) => command.run(app).await,
             Self::Plan(args) => args.run(app).await,
             Self::Apply(args) => args.run(app).await,
+            Self::Status(args) => args.run(app).await,
             Self::Kubeconfig(args) => args.run(app).await,
             Self::Render(args) => args.run(app).await,
             Self::Steps(args) => args.run(app),

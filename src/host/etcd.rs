@@ -7,9 +7,11 @@ use std::time::Duration;
 use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{Remote, Script};
+use crate::config::Config;
 use crate::error::{Cause, Error, Kind, Result};
 use crate::shell::quote;
 
@@ -23,10 +25,16 @@ pub struct Member {
     /// Empty until the member has first started.
     pub name: String,
     pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
     pub learner: bool,
 }
 
 impl Member {
+    /// Whether it stands for the node with this name or address.
+    pub fn is(&self, name: &str, address: Option<IpAddr>) -> bool {
+        self.name == name || address.is_some_and(|address| self.is_at(address))
+    }
+
     pub fn is_at(&self, address: IpAddr) -> bool {
         self.peer_urls.iter().any(|url| {
             let authority = url.rsplit('/').next().unwrap_or_default();
@@ -44,6 +52,12 @@ impl Member {
     }
 }
 
+/// Whether etcd runs on the control planes, rather than being external or hosted.
+pub fn is_local(config: &Config) -> bool {
+    let etcd = config.kubeadm.cluster.get("etcd");
+    config.kubeconfig.is_none() && etcd.is_none_or(|etcd| etcd["external"].is_null())
+}
+
 /// The members that this host's own knows of. It answers even without quorum.
 pub async fn members(remote: &Remote) -> Result<Vec<Member>> {
     let answer = call(remote, "/v3/cluster/member/list", &json!({})).await;
@@ -54,7 +68,26 @@ pub async fn members(remote: &Remote) -> Result<Vec<Member>> {
 /// Whether this host's member runs, has no alarm and is part of a quorum. Only a lost link is an
 /// error.
 pub async fn healthy(remote: &Remote) -> Result<bool> {
-    let body = format!("{FUNCTIONS}\nboot_etcd /health -m 8");
+    healthy_at(remote, "").await
+}
+
+/// Each member, and whether it is healthy as seen from this host.
+pub async fn roll_call(remote: &Remote) -> Result<Vec<(Member, bool)>> {
+    let ask = async |member: Member| {
+        let healthy = match member.client_urls.first() {
+            Some(url) => healthy_at(remote, url).await?,
+            None => false,
+        };
+        Ok((member, healthy))
+    };
+    try_join_all(members(remote).await?.into_iter().map(ask)).await
+}
+
+async fn healthy_at(remote: &Remote, url: &str) -> Result<bool> {
+    let body = format!(
+        "{FUNCTIONS}\netcd_url={}\nboot_etcd /health -m 8",
+        quote(url)
+    );
     match remote.read(&Script::new("curl etcd/health", body)).await {
         Ok(text) => Ok(parse(&text).is_ok_and(|answer| answer["health"] == "true")),
         Err(error) if error.kind == Kind::Link => Err(error),
@@ -123,11 +156,12 @@ fn parse(text: &str) -> Result<Value> {
 
 fn parse_members(answer: &Value) -> Result<Vec<Member>> {
     let member = |entry: &Value| {
-        let urls = entry["peerURLs"].as_array()?.iter();
+        let urls = |key: &str| serde_json::from_value(entry[key].clone()).ok();
         Some(Member {
             id: entry["ID"].as_str()?.parse().ok()?,
             name: entry["name"].as_str().unwrap_or_default().to_owned(),
-            peer_urls: urls.filter_map(Value::as_str).map(str::to_owned).collect(),
+            peer_urls: urls("peerURLs")?,
+            client_urls: urls("clientURLs").unwrap_or_default(),
             learner: entry["isLearner"] == true,
         })
     };

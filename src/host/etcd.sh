@@ -2,7 +2,7 @@
 # Reaches this host's own etcd member through its JSON gateway, which needs neither the
 # Kubernetes API nor a container.
 
-# boot_etcd PATH CURL-ARGUMENT...
+# boot_etcd PATH CURL-ARGUMENT... With $etcd_url set, it asks that member instead.
 boot_etcd() {
     manifest=/etc/kubernetes/manifests/etcd.yaml
     pki=/etc/kubernetes/pki/etcd
@@ -11,5 +11,5 @@ boot_etcd() {
     path=$1
     shift
     curl -gsS --noproxy '*' --connect-timeout 3 --cacert $pki/ca.crt \
-        --cert $pki/healthcheck-client.crt --key $pki/healthcheck-client.key "$@" "$url$path"
+        --cert $pki/healthcheck-client.crt --key $pki/healthcheck-client.key "$@" "${etcd_url:-$url}$path"
 }

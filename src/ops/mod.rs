@@ -10,10 +10,12 @@ pub mod kubeconfig;
 pub mod lock_update;
 mod membership;
 pub mod node;
+mod registered;
 pub mod render;
 pub mod resolve;
 mod rollout;
 mod sources;
+pub mod status;
 mod view;
 
 use std::sync::Arc;

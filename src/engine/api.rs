@@ -1,11 +1,12 @@
 //! The way to the Kubernetes API, which hosts wait for and share.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::watch;
 
 use super::Machine;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::kube::Kube;
 
 #[derive(Clone)]
@@ -25,7 +26,10 @@ enum State {
 }
 
 #[derive(Default)]
-pub struct Api(watch::Sender<State>);
+pub struct Api {
+    state: watch::Sender<State>,
+    hopes: Mutex<BTreeSet<String>>,
+}
 
 impl Api {
     /// Adds a control plane whose own API server is ready.
@@ -35,7 +39,7 @@ impl Api {
             url,
             helm_env,
         };
-        self.0.send_modify(|state| match state {
+        self.state.send_modify(|state| match state {
             State::Served(servers) => servers.push(server),
             _ => *state = State::Served(vec![server]),
         });
@@ -43,18 +47,29 @@ impl Api {
 
     /// Uses a control plane that boot cannot log in to.
     pub fn use_hosted(&self, kube: Kube) {
-        self.0.send_replace(State::Hosted(kube));
+        self.state.send_replace(State::Hosted(kube));
     }
 
-    /// Ends every wait, unless some control plane does serve.
-    pub fn give_up(&self, error: Error) {
-        if !self.is_up() {
-            self.0.send_replace(State::Failed(error));
+    /// Names the hosts that might bring the API up.
+    pub fn count_on(&self, hosts: impl IntoIterator<Item = String>) {
+        self.hopes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(hosts);
+    }
+
+    /// This host will not bring the API up. If it was the last that might, every wait ends.
+    pub fn withdraw(&self, host: &str) {
+        let mut hopes = self.hopes.lock().unwrap_or_else(PoisonError::into_inner);
+        hopes.remove(host);
+        if hopes.is_empty() && !self.is_up() {
+            let error = Error::new(Kind::Interrupted, "no control plane serves the API");
+            self.state.send_replace(State::Failed(error));
         }
     }
 
     pub fn is_up(&self) -> bool {
-        matches!(*self.0.borrow(), State::Served(_) | State::Hosted(_))
+        matches!(*self.state.borrow(), State::Served(_) | State::Hosted(_))
     }
 
     /// Waits for the API. The steps that bring it up have the deadlines.
@@ -85,7 +100,7 @@ impl Api {
     }
 
     async fn settled(&self) -> State {
-        let mut receiver = self.0.subscribe();
+        let mut receiver = self.state.subscribe();
         let settled = receiver
             .wait_for(|state| !matches!(state, State::Pending))
             .await;

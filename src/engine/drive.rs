@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::sync::SemaphorePermit;
+
 use super::{
     Context, Declared, Download, Duties, Filter, Machine, Node, Plan, Playbook, Resource, Run,
     Session, Stage, StepPlan,
@@ -11,6 +13,7 @@ use crate::config::Role;
 use crate::error::{Error, Kind, Result};
 use crate::event::Event;
 use crate::host::Facts;
+use crate::pki::Certificate;
 
 const RECONNECTS: usize = 3;
 
@@ -45,7 +48,7 @@ impl Failure {
     }
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
     pub async fn plan(&self) -> Result<Plan> {
         self.plan_stages(&self.playbook.stages).await
     }
@@ -73,9 +76,11 @@ impl Job<'_> {
 
     /// Carries out `plan`, stopping at the first failure.
     pub async fn drive(&mut self, mut plan: Plan) -> Result<(), Failure> {
+        // Taken once: after a reconnect, every turn may be held by hosts that wait for this one.
+        let mut slot = self.take_turn(&plan).await?;
         let mut reconnects = 0;
         loop {
-            match self.stages(&plan).await {
+            match self.stages(&plan, &mut slot).await {
                 Err(failure) if failure.error.kind == Kind::Link && reconnects < RECONNECTS => {
                     reconnects += 1;
                     let message = format!("{}; connecting and looking again", failure.error);
@@ -95,7 +100,14 @@ impl Job<'_> {
     }
 
     async fn look(&mut self) -> Result<()> {
-        self.facts = self.machine.look().await?;
+        let facts = self.machine.look().await?;
+        if self.was_taken_over(&facts) {
+            return Err(Error::failed(
+                "another run joined this host to a cluster while the link was down",
+            )
+            .with_hint("run the same command again"));
+        }
+        self.facts = facts;
         // kubeadm may have finished while the link was down.
         if self.facts.is_member() && self.facts.api_ready && !self.run.api.is_up() {
             self.run
@@ -105,18 +117,46 @@ impl Job<'_> {
         Ok(())
     }
 
-    async fn stages(&mut self, plan: &Plan) -> Result<(), Failure> {
-        let (run, playbook) = (self.run, self.playbook);
-        let mut slot = None;
+    /// A dropped link loses the host's lock, and what this run decided may no longer hold.
+    fn was_taken_over(&self, now: &Facts) -> bool {
+        let id = |facts: &Facts| {
+            facts
+                .record
+                .as_ref()
+                .map(|record| record.cluster_id.clone())
+        };
+        let own_ca = self
+            .run
+            .view()
+            .pki
+            .get("kubelet-ca.crt")
+            .and_then(|pem| Certificate::parse(pem).ok());
+        let cas = own_ca.zip(now.kubelet_ca.clone());
+        let ours = id(now).as_ref() == Some(&self.run.cluster.id)
+            && cas.is_none_or(|(own, theirs)| own.key_sha256 == theirs.key_sha256);
+        now.has_cluster_state() && !self.facts.has_cluster_state() && !ours
+    }
+
+    async fn take_turn(&self, plan: &Plan) -> Result<Option<SemaphorePermit<'a>>, Failure> {
+        let run = self.run;
         // Workers that hold every turn may be waiting for the pod network that this one deploys.
         let leading_worker = self.duties.lead && self.machine.host.role == Role::Worker;
-        if let Some(first) = plan.to_run().next().filter(|_| !leading_worker) {
-            if run.slots.available_permits() == 0 {
-                self.machine.report.activity("waiting for a turn");
-            }
-            let turn = run.unless_stopped(async { Ok(run.slots.acquire().await.ok()) });
-            slot = turn.await.map_err(Failure::at(&first.step))?;
+        let Some(first) = plan.to_run().next().filter(|_| !leading_worker) else {
+            return Ok(None);
+        };
+        if run.slots.available_permits() == 0 {
+            self.machine.report.activity("waiting for a turn");
         }
+        let turn = run.unless_stopped(async { Ok(run.slots.acquire().await.ok()) });
+        turn.await.map_err(Failure::at(&first.step))
+    }
+
+    async fn stages(
+        &mut self,
+        plan: &Plan,
+        slot: &mut Option<SemaphorePermit<'a>>,
+    ) -> Result<(), Failure> {
+        let (run, playbook) = (self.run, self.playbook);
         let (changed_at_start, mut changed_at_look) = (self.changed, self.changed);
         for stage in &playbook.stages {
             let in_stage = plan.steps.iter().filter(|step| step.stage == stage.name);
@@ -127,6 +167,7 @@ impl Job<'_> {
                 self.machine
                     .report
                     .activity("waiting for the control plane");
+                run.api.withdraw(self.machine.label());
                 let api = run.unless_stopped(run.api.kube()).await;
                 api.map_err(Failure::at(&next.step))?;
             }

@@ -39,6 +39,7 @@ struct Link {
     kube: Option<Kube>,
     mode: Option<LockMode>,
     lock: Option<HostLock>,
+    reconnected: bool,
 }
 
 impl Access {
@@ -88,6 +89,7 @@ impl Machine {
             link.lock = Some(HostLock::take(&remote, mode, &self.access.holder).await?);
         }
         link.kube = None;
+        link.reconnected = link.remote.is_some();
         link.remote = Some(remote.clone());
         Ok(remote)
     }
@@ -105,6 +107,16 @@ impl Machine {
                 .as_ref()
                 .is_some_and(|r| !r.connection.is_closed())
         })
+    }
+
+    /// Whether the link, and so the lock, has held since the first look.
+    pub async fn kept_its_lock(&self) -> bool {
+        let link = self.link.lock().await;
+        let live = link
+            .remote
+            .as_ref()
+            .is_some_and(|remote| !remote.connection.is_closed());
+        live && !link.reconnected
     }
 
     pub async fn lock(&self, mode: LockMode) -> Result<()> {

@@ -19,6 +19,8 @@ pub struct Run {
     pub dns: DnsPods,
     /// etcd takes one new member at a time, and survives losing one at a time.
     pub control_plane_turn: tokio::sync::Mutex<()>,
+    /// Every listed control plane, selected or not.
+    pub control_planes: OnceLock<Vec<Arc<Machine>>>,
     /// `--parallel`.
     pub(super) slots: Semaphore,
     view: Mutex<Arc<View>>,
@@ -43,6 +45,7 @@ impl Run {
             tokens: JoinTokens::default(),
             dns: DnsPods::default(),
             control_plane_turn: tokio::sync::Mutex::new(()),
+            control_planes: OnceLock::new(),
             slots: Semaphore::new(parallel.clamp(1, Semaphore::MAX_PERMITS)),
             view: Mutex::new(Arc::new(view)),
             unfinished: watch::Sender::new(0),

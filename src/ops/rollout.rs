@@ -71,6 +71,11 @@ impl<'a> Rollout<'a> {
 
     pub async fn run(&self) -> Result<()> {
         let (run, fleet) = (self.run, self.fleet);
+        let listed = fleet
+            .control_planes
+            .iter()
+            .map(|plane| plane.machine.clone());
+        run.control_planes.get_or_init(|| listed.collect());
         self.warn_of_the_rest();
         let planes = self.control_planes();
         run.expect_hosts(planes.len() + fleet.workers.len());
@@ -95,15 +100,12 @@ impl<'a> Rollout<'a> {
                     .as_ref()
                     .is_ok_and(|found| found.facts.is_member())
         };
-        let serving = AtomicUsize::new(planes.iter().filter(|(plane, _)| can_serve(plane)).count());
+        let hopes = planes.iter().filter(|(plane, _)| can_serve(plane));
+        run.api
+            .count_on(hopes.map(|(plane, _)| plane.machine.label().to_owned()));
         let planes = planes.iter().zip(plans).map(|((plane, _), planned)| async {
             self.finish(&plane.machine, planned).await;
-            if can_serve(plane) && serving.fetch_sub(1, Ordering::Relaxed) == 1 {
-                run.api.give_up(Error::new(
-                    Kind::Interrupted,
-                    "no control plane serves the API",
-                ));
-            }
+            run.api.withdraw(plane.machine.label());
         });
         tokio::join!(
             join_all(planes),

@@ -155,5 +155,9 @@ fn enable(context: &Context) -> Result<Vec<Resource>> {
     } else {
         UnitGoal::Enabled
     };
-    Ok(vec![Unit::new("kubelet", goal).into()])
+    let unit = Resource::from(Unit::new("kubelet", goal));
+    Ok([unit]
+        .into_iter()
+        .chain(super::node::register_again(context))
+        .collect())
 }

@@ -28,16 +28,16 @@ fn ready(context: &Context) -> Result<Vec<Resource>> {
     let fine = context
         .registered()
         .is_some_and(|node| !network || is_ready(node));
-    let mut resources = Vec::new();
-    if !fresh && network && context.view.nodes.is_some() && context.registered().is_none() {
-        // A kubelet registers only when it starts.
-        let script = Script::line("systemctl restart kubelet");
-        resources.push(Action::new("restart kubelet (its Node was deleted)", script).into());
-    }
-    if fresh || !fine {
-        resources.push(Resource::task(Wait { network }));
-    }
-    Ok(resources)
+    let wait = (fresh || !fine).then(|| Resource::task(Wait { network }));
+    Ok(wait.into_iter().collect())
+}
+
+/// A kubelet registers only when it starts, so one whose Node was deleted must restart.
+pub fn register_again(context: &Context) -> Option<Resource> {
+    let deleted =
+        context.facts.is_member() && context.view.nodes.is_some() && context.registered().is_none();
+    let restart = Script::line("systemctl restart kubelet");
+    deleted.then(|| Action::new("restart kubelet (its Node was deleted)", restart).into())
 }
 
 /// The host's Node, once its kubelet has registered.

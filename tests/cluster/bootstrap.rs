@@ -244,6 +244,10 @@ fn drift_is_shown_and_repaired(lab: &Lab) {
     let marks = || {
         lab.sh("cp1", "kubectl get node w1 -o jsonpath='{.metadata.labels.disk} {.metadata.labels.theirs} {.spec.taints[?(@.key==\"gpu\")].key}'")
     };
+    lab.sh("cp1", "kubectl delete node w1");
+    lab.boot("apply --limit w1")
+        .ok()
+        .says("its Node was deleted");
     lab.sh("cp1", "kubectl label node w1 theirs=kept");
     assert_eq!(marks(), "ssd kept gpu");
     lab.replace(

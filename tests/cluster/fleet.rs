@@ -34,6 +34,7 @@ fn hosts_are_independent_and_runs_do_not_interleave() {
     for check in [
         hosts_with_one_plan_are_shown_once,
         a_cluster_is_not_started_while_a_control_plane_is_silent,
+        nothing_waits_for_an_api_that_no_step_will_start,
         parallel_is_a_limit,
         a_slow_or_dead_worker_holds_up_no_other,
         max_failures_stops_a_bad_rollout,
@@ -90,6 +91,18 @@ fn a_cluster_is_not_started_while_a_control_plane_is_silent(lab: &Lab) {
         .says("only when every listed control plane");
     assert_eq!(refused.summary()["changed"], 0);
     lab.write("cluster.toml", &listed);
+}
+
+fn nothing_waits_for_an_api_that_no_step_will_start(lab: &Lab) {
+    let summary = lab
+        .json("apply --only node.ready")
+        .exits(1)
+        .says("no control plane serves")
+        .summary();
+    assert_eq!(
+        summary["stopped_hosts"].as_array().unwrap().len(),
+        HOSTS.len()
+    );
 }
 
 fn parallel_is_a_limit(lab: &Lab) {

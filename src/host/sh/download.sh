@@ -23,7 +23,8 @@ boot_fetch() (
     mkdir -p "$boot_cache"
     exec 9>"$boot_run/fetch-$1"
     flock 9
-    [ ! -e "$boot_cache/$3" ] || exit 0
+    # The note is in memory, so a file that a power cut may have damaged is fetched again.
+    [ ! -e "$boot_cache/$3" ] || [ ! -e "$boot_run/checked-$3" ] || exit 0
     part=$boot_cache/$1.part
     : >"$part"
     boot_progress "$1" "$part" 3>&1 >/dev/null 2>&1 9>&- &
@@ -34,6 +35,7 @@ boot_fetch() (
     [ "${got%% *}" = "$3" ] || boot_fail "$1 has the SHA-256 ${got%% *}, but boot.lock has $3" \
         "nothing was installed; run the same command again, and if the digest stays wrong, distrust the download's source"
     mv -f "$part" "$boot_cache/$3"
+    : >"$boot_run/checked-$3"
 )
 
 # boot_record NAME LABEL, with `sha256sum` lines on stdin. Size, times and inode let a later

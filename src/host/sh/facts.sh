@@ -10,6 +10,9 @@ show() {
     while IFS= read -r line || [ -n "$line" ]; do printf '%s\n' "$line"; done <"$2"
 }
 
+# First, so that nothing below is from the middle of a job that has ended by the last line.
+section busy
+[ ! -e /run/boot/job.lock ] || flock -n -s /run/boot/job.lock true || echo yes
 section time
 date +%s
 section uname
@@ -75,6 +78,4 @@ if [ -e $manifest ]; then
     echo "$api $(curl -gsk -m 3 --noproxy '*' -o /dev/null -w '%{http_code}' "https://$api/readyz")"
 fi
 
-section busy
-[ ! -e /run/boot/job.lock ] || flock -n -s /run/boot/job.lock true || echo yes
 section end

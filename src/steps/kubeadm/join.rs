@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Attempt, FUNCTIONS};
 use crate::config::{Table, merge};
 use crate::engine::{Context, Resource, Session, Task};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::event::Change;
 use crate::host::{Remote, Script, etcd};
 use crate::kube::{Kube, is_ready};
@@ -96,14 +96,19 @@ impl Task for Join {
             if turn.is_some() {
                 until_etcd_votes(&session.remote).await;
             }
-            drop(turn);
+            turn.take();
             std::future::pending().await
         };
         let documents = [document];
-        tokio::select! {
-            joined = self.attempt.run(session, "join", &documents, &[]) => joined?,
+        let joined = tokio::select! {
+            joined = self.attempt.run(session, "join", &documents, &[]) => joined,
             never = hand_on => never,
+        };
+        if turn.is_some() && joined.as_ref().is_err_and(|error| error.kind == Kind::Link) {
+            // kubeadm goes on without the link, and a look waits for it.
+            session.machine.look().await?;
         }
+        joined?;
         if record.control_plane {
             run.api_is_up(session.machine, session.node, &session.facts)
                 .await?;

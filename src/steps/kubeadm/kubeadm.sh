@@ -31,9 +31,18 @@ boot_kubeadm() {
 # boot_clear_attempt init|join: removes what a failed attempt derived from its settings, which
 # may have been mended since. The CAs stay, and so does any etcd data that holds an object.
 boot_clear_attempt() {
+    [ -e "$boot_state/attempt" ] ||
+        boot_fail "the attempt has succeeded meanwhile" "nothing was cleared; run the same command again"
     echo "$1" | boot_write "$boot_state/attempt" 600
     ! systemctl cat kubelet >/dev/null 2>&1 || systemctl stop kubelet
     cd /etc/kubernetes 2>/dev/null || return 0
+    leaves="apiserver apiserver-etcd-client apiserver-kubelet-client front-proxy-client
+        etcd/server etcd/peer etcd/healthcheck-client"
+    # A power cut can leave empty files and half pairs, which kubeadm will not replace.
+    find . -maxdepth 2 -type f -empty \( -name '*.conf' -o -path './manifests/*.yaml' \) -delete
+    for name in $leaves; do
+        { [ -s "pki/$name.crt" ] && [ -s "pki/$name.key" ]; } || rm -f "pki/$name.crt" "pki/$name.key"
+    done
     # This etcd may already be a voting member, whose loss could cost the cluster its quorum.
     [ "$1" = init ] || [ ! -e manifests/etcd.yaml ] || return 0
     systemctl stop kubepods.slice 2>/dev/null || true
@@ -41,8 +50,7 @@ boot_clear_attempt() {
         bootstrap-kubelet.conf manifests/etcd.yaml manifests/kube-apiserver.yaml \
         manifests/kube-controller-manager.yaml manifests/kube-scheduler.yaml \
         /var/lib/kubelet/pki/kubelet-client*
-    for name in apiserver apiserver-etcd-client apiserver-kubelet-client front-proxy-client \
-        etcd/server etcd/peer etcd/healthcheck-client; do
+    for name in $leaves; do
         rm -f "pki/$name.crt" "pki/$name.key"
     done
     # A power cut can leave half of a pair that kubeadm was making. It has signed nothing in use.

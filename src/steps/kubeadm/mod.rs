@@ -10,7 +10,7 @@ use async_trait::async_trait;
 
 use self::attempt::Attempt;
 use crate::engine::{Action, Context, Resource, Session, Step, Task};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::Script;
 
@@ -77,6 +77,7 @@ impl Task for Init {
     }
 
     async fn run(&self, session: &Session<'_>) -> Result<()> {
+        others_are_still_blank(session).await?;
         let documents = &self.0.record.applied;
         self.0
             .run(session, "init", documents, &["--skip-token-print"])
@@ -86,4 +87,19 @@ impl Task for Init {
             .api_is_up(session.machine, session.node, &session.facts)
             .await
     }
+}
+
+/// While a control plane's lock had lapsed, another run may have started the cluster there.
+async fn others_are_still_blank(session: &Session<'_>) -> Result<()> {
+    let listed = session.run.control_planes.get().into_iter().flatten();
+    for other in listed.filter(|other| other.label() != session.machine.label()) {
+        if !other.kept_its_lock().await && other.look().await?.has_cluster_state() {
+            let message = format!(
+                "{} began to hold a cluster while its link was down",
+                other.label()
+            );
+            return Err(Error::failed(message).with_hint("run the same command again"));
+        }
+    }
+    Ok(())
 }

@@ -117,7 +117,7 @@ async fn deploy(
 }
 
 fn explain(error: Error) -> Error {
-    match error.excerpt.as_deref().unwrap_or_default() {
+    match format!("{error}\n{}", error.excerpt.as_deref().unwrap_or_default()) {
         said if said.contains("immutable") => error
             .or_hint("that field cannot change: delete the object, and boot will create it again"),
         said if said.contains("failed calling webhook") || said.contains("no matches for kind") => {

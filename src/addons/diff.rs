@@ -45,6 +45,10 @@ fn essence(object: &Value) -> Value {
     let mut object = object.clone();
     if let Some(table) = object.as_object_mut() {
         table.remove("status");
+        // A controller fills in such a ClusterRole's rules, though manifests often give an empty list.
+        if table.contains_key("aggregationRule") {
+            table.remove("rules");
+        }
     }
     if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
         metadata.retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));

@@ -11,7 +11,7 @@ use super::{Addon, diff, order, pod_network};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::event::Change;
-use crate::kube::{Chart, Found, Kube, Ref, Release};
+use crate::kube::{Chart, Found, Kube, Ref, Release, complaints};
 use crate::local::sha256;
 
 pub struct Plan {
@@ -162,24 +162,34 @@ pub async fn plan(kube: &Kube, config: &Config, addons: &[Addon]) -> Result<Plan
     pod_network::check(kube, addons, &records).await?;
 
     let mut changes = Vec::new();
-    let (dry_run, known) = (dry_run.ok(), Known::new(&records));
+    let known = Known::new(&records);
     for work in &mut work {
         let name = work.addon.name.clone();
-        let compare = |objects| compare(kube, &name, objects, &live, dry_run.as_ref());
+        let compare = |objects| compare(kube, &name, objects, &live, dry_run.as_ref().ok());
         let mut of_chart = Vec::new();
         if let Some(chart) = &work.addon.chart {
             of_chart = match work.chart_change(chart, records.get(&name))? {
                 Some(reason) => vec![Change::new(format!("{name}: {reason}"))],
-                None => compare(work.of_chart()).await?,
+                // What helm has installed is no reason to run it again, even if it is not strictly valid.
+                None => compare(work.of_chart()).await?.0,
             };
         }
-        let own = compare(&work.objects).await?;
+        let (mut own, refused) = compare(&work.objects).await?;
+        if refused {
+            // It may depend on a CRD or webhook that this same run puts right.
+            own.push(Change::new(format!("{name}: apply without a diff")));
+        }
         (work.install, work.apply) = (!of_chart.is_empty(), !own.is_empty());
         changes.extend(of_chart.into_iter().chain(own));
         let own = work.objects.iter().map(Ref::of);
         work.adopted = own
             .filter(|id| live.get(id).is_some() && !known.created(id))
             .collect();
+    }
+
+    if let Some(refusal) = dry_run.err().filter(|_| !changes.is_empty()) {
+        let said = complaints(&refusal).map(|line| format!("the API refuses a dry run: {line}"));
+        changes.extend(said.map(Change::new));
     }
 
     let consenting = config.addons.iter().filter(|(_, addon)| addon.prune_data);
@@ -215,26 +225,23 @@ impl Known {
 }
 
 /// `dry_run` is missing when the API refused any object of any add-on, as it does when a
-/// namespace or CRD is still to be made. Those that exist are then tried on their own.
+/// namespace or CRD is still to be made. Those that exist are then tried on their own; the flag
+/// tells that they were refused too.
 async fn compare(
     kube: &Kube,
     name: &str,
     objects: &[Value],
     live: &Found,
     dry_run: Option<&Found>,
-) -> Result<Vec<Change>> {
-    let (mut changes, mut own_run) = (Vec::new(), Found::default());
+) -> Result<(Vec<Change>, bool)> {
+    let (mut changes, mut own_run, mut refused) = (Vec::new(), Found::default(), false);
     if dry_run.is_none() {
         let existing = objects
             .iter()
             .filter(|object| live.get(&Ref::of(object)).is_some());
         match kube.dry_run(&existing.cloned().collect::<Vec<_>>()).await? {
             Ok(found) => own_run = found,
-            // It may depend on a CRD or webhook that this same run puts right.
-            Err(refusal) => changes.push(Change::new(format!(
-                "{name}: apply, though the API refuses a dry run: {}",
-                refusal.causes.join(": ")
-            ))),
+            Err(_) => refused = true,
         }
     }
     let after = dry_run.unwrap_or(&own_run);
@@ -246,7 +253,7 @@ async fn compare(
             (Some(_), None) => {}
         }
     }
-    Ok(changes)
+    Ok((changes, refused))
 }
 
 fn bookkeeping(before: &Records, after: &Records) -> Vec<Change> {

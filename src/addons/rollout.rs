@@ -119,9 +119,7 @@ pub fn state(workload: &Value, around: &Found) -> State {
         .iter()
         .filter(|found| found["kind"] == "Node")
         .collect();
-    let down = nodes
-        .iter()
-        .filter(|node| condition(node, "Ready", "True").is_none());
+    let down = nodes.iter().filter(|node| is_down(node));
     let down: Vec<&str> = down.map(|node| text(node, "/metadata/name")).collect();
     let pods = current_pods(workload, around);
     let unready: Vec<&Value> = pods
@@ -189,6 +187,13 @@ fn node_of(pod: &Value) -> &str {
     }
 }
 
+/// A node that only lacks its pod network is not down: the rollout may be what brings that.
+fn is_down(node: &Value) -> bool {
+    let lacks_network = |found| text(found, "/message").contains("NetworkPluginNotReady");
+    condition(node, "Ready", "True").is_none()
+        && !condition(node, "Ready", "False").is_some_and(lacks_network)
+}
+
 fn is_control_plane_only(node: &Value) -> bool {
     let mut taints = items(node, "/spec/taints").iter();
     taints.any(|taint| {
@@ -236,4 +241,71 @@ fn obstacle(pod: &Value) -> (bool, Obstacle) {
     }
     let pod = Some(Ref::of(pod));
     (fatal, Obstacle { reason, pod })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn daemon_set() -> Value {
+        json!({
+            "kind": "DaemonSet",
+            "metadata": {"uid": "d", "generation": 2, "annotations": {"deprecated.daemonset.template.generation": "2"}},
+            "status": {"observedGeneration": 2, "desiredNumberScheduled": 2, "updatedNumberScheduled": 2, "numberAvailable": 1},
+        })
+    }
+
+    fn ready(yes: bool) -> Value {
+        json!([{"type": "Ready", "status": if yes { "True" } else { "Unknown" }}])
+    }
+
+    /// The first node's pod is well. The second's has `generation`, and waits for `reason`.
+    fn around(second_node_up: bool, generation: &str, reason: &str) -> Found {
+        let node = |name, up| json!({"kind": "Node", "metadata": {"name": name}, "status": {"conditions": ready(up)}});
+        let pod = |node, generation, well| {
+            json!({
+                "kind": "Pod",
+                "metadata": {"name": node, "ownerReferences": [{"uid": "d"}], "labels": {"pod-template-generation": generation}},
+                "spec": {"nodeName": node},
+                "status": {"conditions": ready(well), "containerStatuses": [
+                    {"name": "c", "ready": well, "state": {"waiting": {"reason": reason}}},
+                ]},
+            })
+        };
+        let nodes = [node("a", true), node("b", second_node_up)];
+        nodes
+            .into_iter()
+            .chain([pod("a", "2", true), pod("b", generation, false)])
+            .collect()
+    }
+
+    #[test]
+    fn a_node_that_is_down_does_not_hold_a_daemon_set() {
+        let found = state(&daemon_set(), &around(false, "2", "ContainerCreating"));
+        assert_eq!(found, State::Waiting("nodes that are not Ready: b".into()));
+    }
+
+    #[test]
+    fn only_a_current_pod_that_cannot_heal_fails_early() {
+        let of = |generation, reason| state(&daemon_set(), &around(true, generation, reason));
+        assert!(matches!(of("2", "InvalidImageName"), State::Failed(_)));
+        assert!(matches!(of("1", "InvalidImageName"), State::Rolling(_)));
+        let State::Rolling(obstacle) = of("2", "CrashLoopBackOff") else {
+            panic!("a crash can heal");
+        };
+        assert_eq!(obstacle.reason, "container c: CrashLoopBackOff");
+    }
+
+    #[test]
+    fn old_pods_do_not_count_towards_a_deployment() {
+        let deployment = |observed, all| {
+            json!({"kind": "Deployment", "metadata": {"generation": 2}, "spec": {"replicas": 1}, "status": {
+                "observedGeneration": observed, "replicas": all, "updatedReplicas": 1, "availableReplicas": 1,
+            }})
+        };
+        assert!(is_done(&deployment(2, 1)));
+        assert!(!is_done(&deployment(2, 2)) && !is_done(&deployment(1, 1)));
+    }
 }

@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 
 pub use dns::{DnsPod, DnsPods};
 pub use helm::{Chart, ChartSource, KEEP, Release};
-pub use objects::{Found, Ref, flatten};
+pub use objects::{Found, Ref, complaints, flatten};
 pub use secret::mask;
 pub use tokens::JoinTokens;
 pub use watch::is_ready;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::run::{Call, TRANSIENT, is_noise};
 use super::{Kube, secret, text};
-use crate::error::{Cause, Result};
+use crate::error::{Cause, Error, Result};
 use crate::template::{from_yaml, to_yaml};
 
 const BULK_LIMIT: Duration = Duration::from_secs(180);
@@ -142,6 +142,14 @@ pub fn flatten(documents: Vec<Value>) -> Vec<Value> {
         }
     };
     documents.into_iter().flat_map(open).collect()
+}
+
+/// The lines of a refused dry run, without those that only miss a namespace or CRD.
+pub fn complaints(refusal: &Error) -> impl Iterator<Item = &str> {
+    let said = refusal.excerpt.as_ref().or(refusal.causes.first());
+    let expected = [UNKNOWN_KIND, "ensure CRDs", "(NotFound): namespaces"];
+    let lines = said.into_iter().flat_map(|text| text.lines());
+    lines.filter(move |line| !expected.iter().any(|words| line.contains(words)))
 }
 
 fn on_each(args: &[&str], refs: &[Ref]) -> Call {

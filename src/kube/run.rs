@@ -33,6 +33,8 @@ pub const TRANSIENT: &[&str] = &[
     "(TooManyRequests)",
     "(Timeout)",
     "apiserver is shutting down",
+    // A server that has just started refuses everyone until it has read the RBAC rules.
+    "User \"kubernetes-admin\" cannot",
 ];
 const PAUSES_MS: [u64; 5] = [250, 500, 1000, 2000, 3000];
 /// Lets a program report its own timeout, which says more than ours.
@@ -130,7 +132,7 @@ impl Call {
         let error = Error::failed(format!("{} failed", self.title())).with_command(self.shown());
         match lines.as_slice() {
             [] => error.because(format!("it ended with status {}", output.status)),
-            [only] => error.because(only).with_excerpt(only),
+            [only] => error.because(only),
             [first, ..] => error.because(first).with_excerpt(lines.join("\n")),
         }
     }

@@ -1,6 +1,7 @@
 //! The real binary against real clusters in the lab. `make test` runs these one at a time;
 //! those in a module named `slow` are left to `make test-all`.
 
+mod addons;
 mod bootstrap;
 mod fleet;
 mod high_availability;

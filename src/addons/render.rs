@@ -30,8 +30,9 @@ impl Renderer<'_> {
         {
             return from_yaml(&shown, &text);
         }
-        let hint =
-            format!("if the file is not a template, add verbatim = [{path:?}] to its {SPEC}");
+        let hint = format!(
+            "in {SPEC}, [values] defines names, and verbatim = [{path:?}] turns templating off"
+        );
         let text = template::render(&shown, &text, &self.context).map_err(|e| e.or_hint(hint))?;
         from_yaml(&shown, &text)
     }

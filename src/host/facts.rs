@@ -31,6 +31,11 @@ pub struct Facts {
     /// The controllers of cgroup v2; `None` on cgroup v1.
     pub cgroup_controllers: Option<Vec<String>>,
     pub swaps: Vec<String>,
+    /// What would turn swap on at the next boot: `fstab DEVICE`, `unit NAME` or `generated NAME`.
+    pub swap_sources: BTreeSet<String>,
+    pub ufw_enabled: bool,
+    /// Interfaces on which the kernel itself follows router advertisements.
+    pub accepting_ra: BTreeSet<String>,
     /// `None` where SELinux is off.
     pub selinux_enforcing: Option<bool>,
     pub apparmor: bool,
@@ -119,6 +124,13 @@ impl Facts {
             swaps: (sections.lines("swaps").skip(1))
                 .filter_map(|line| Some(line.split_whitespace().next()?.to_owned()))
                 .collect(),
+            swap_sources: set("swap-sources"),
+            ufw_enabled: sections.lines("ufw").any(|line| {
+                line.replace(['"', '\''], "")
+                    .trim()
+                    .eq_ignore_ascii_case("ENABLED=yes")
+            }),
+            accepting_ra: set("accepting-ra"),
             selinux_enforcing: sections.get("selinux").map(|mode| mode == "1"),
             apparmor: sections.text("apparmor") == "Y",
             addresses: sections

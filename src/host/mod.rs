@@ -1,6 +1,7 @@
 //! One host: what is known about it, and running scripts on it.
 
 pub mod certificates;
+mod distro;
 pub mod etcd;
 mod facts;
 mod lock;
@@ -10,6 +11,7 @@ mod remote;
 mod sections;
 mod shared_pki;
 
+pub use distro::{Family, Helper};
 pub use facts::{Address, Facts, Os, UnitState};
 pub use lock::{Holder, HostLock, LockMode};
 pub use observe::{FileState, Installed, Observed, Queries, sysctl_path};

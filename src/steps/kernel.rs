@@ -34,6 +34,17 @@ fn modules(context: &Context) -> Vec<&'static str> {
     modules
 }
 
+/// The modules that the probe saw no sign of.
+pub fn unloaded(context: &Context) -> Vec<&'static str> {
+    let sign = |name: &str| match name {
+        "br_netfilter" => "/proc/sys/net/bridge".to_owned(),
+        _ => format!("/sys/module/{name}"),
+    };
+    let mut modules = modules(context);
+    modules.retain(|name| !context.facts.exists(&sign(name)));
+    modules
+}
+
 fn check(context: &Context) -> Result<Vec<Resource>> {
     let loadable = |name: &str| Resource::Module {
         name: name.to_owned(),
@@ -65,6 +76,17 @@ fn configure(context: &Context) -> Result<Vec<Resource>> {
         .iter()
         .any(|address| address.is_ipv6())
     {
+        // Forwarding makes the kernel drop the routes that routers advertised, unless this is 2.
+        let facts = context.facts;
+        let uplinks = facts.accepting_ra.iter().filter(|name| {
+            let mut own = context.node.addresses().into_iter();
+            facts.default_interfaces.contains(name)
+                || own.any(|ip| facts.address(ip).is_some_and(|on| on.interface == **name))
+        });
+        settings.extend(uplinks.map(|name| {
+            let name = name.replace('.', "/");
+            (format!("net.ipv6.conf.{name}.accept_ra"), "2")
+        }));
         settings.push(("net.ipv6.conf.all.forwarding".to_owned(), "1"));
     }
     let lines: String = settings

@@ -4,6 +4,7 @@ mod addons;
 mod api;
 mod cri;
 mod files;
+mod firewall;
 mod hooks;
 mod hosted;
 mod images;
@@ -18,6 +19,8 @@ mod packages;
 mod pki;
 mod playbooks;
 pub mod preflight;
+mod security;
+mod swap;
 mod vip;
 
 pub use files::render_user_file;
@@ -34,6 +37,7 @@ fn all() -> Vec<Step> {
         api::STEPS,
         cri::STEPS,
         files::STEPS,
+        firewall::STEPS,
         hooks::STEPS,
         hosted::STEPS,
         images::STEPS,
@@ -47,6 +51,8 @@ fn all() -> Vec<Step> {
         packages::STEPS,
         pki::STEPS,
         preflight::STEPS,
+        security::STEPS,
+        swap::STEPS,
         vip::STEPS,
     ]
     .concat()

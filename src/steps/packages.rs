@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::kernel;
 use crate::engine::{Action, Context, Resource, Step};
 use crate::error::Result;
-use crate::host::Script;
+use crate::host::{Family, Helper, Script};
 
 pub const STEPS: &[Step] = &[Step::new(
     "packages.install",
@@ -12,39 +13,58 @@ pub const STEPS: &[Step] = &[Step::new(
     install,
 )];
 
-fn install(context: &Context) -> Result<Vec<Resource>> {
+/// Long enough for a new VM's first unattended upgrade.
+const LOCK_WAIT: Duration = Duration::from_secs(10 * 60);
+const LIMIT: Duration = Duration::from_secs(25 * 60);
+
+pub fn missing(context: &Context) -> Vec<Helper> {
     let facts = context.facts;
-    let mut wanted = vec![
-        ("curl", "curl"),
-        ("tar", "tar"),
-        ("gzip", "gzip"),
-        ("iptables", "iptables"),
-        ("modprobe", "kmod"),
+    let selinux = facts.selinux_enforcing.is_some();
+    let programs = [
+        ("bash", true),
+        ("curl", true),
+        ("tar", true),
+        ("gzip", true),
+        ("iptables", true),
+        ("modprobe", !kernel::unloaded(context).is_empty()),
+        ("conntrack", context.cluster.versions.kubernetes.minor < 32),
+        (
+            "keepalived",
+            context.is_control_plane() && context.config.vip.is_some(),
+        ),
+        // Where the kernel has AppArmor, the runtime starts no container without the parser.
+        ("apparmor_parser", facts.apparmor),
+        ("semanage", selinux),
     ];
-    if context.cluster.versions.kubernetes.minor < 32 {
-        wanted.push(("conntrack", "conntrack"));
-    }
-    if context.is_control_plane() && context.config.vip.is_some() {
-        wanted.push(("keepalived", "keepalived"));
-    }
-    let missing = wanted
-        .into_iter()
-        .filter(|(program, _)| !facts.has(program));
-    let packages = missing
-        .map(|(_, package)| package)
-        .collect::<Vec<&str>>()
-        .join(" ");
+    (programs.into_iter())
+        .filter_map(|(program, needed)| needed.then_some(Helper::Program(program)))
+        .chain([Helper::CaCertificates])
+        .chain(selinux.then_some(Helper::ContainerPolicy))
+        .filter(|helper| !helper.is_on(facts))
+        .collect()
+}
+
+fn install(context: &Context) -> Result<Vec<Resource>> {
+    // Preflight names what a host with no known package manager lacks.
+    let Some(family) = Family::of(context.facts) else {
+        return Ok(Vec::new());
+    };
+    let packages: Vec<&str> = (missing(context).into_iter())
+        .filter_map(|helper| family.package(helper))
+        .collect();
     if packages.is_empty() {
         return Ok(Vec::new());
     }
-    let command = format!("apt-get install -y -q --no-install-recommends {packages}");
+    let (manager, packages) = (family.package_manager(), packages.join(" "));
     let body = format!(
-        "export DEBIAN_FRONTEND=noninteractive\n{command} || {{ apt-get update -q && {command}; }}"
+        "{}\nboot_packages {} {manager} {packages}",
+        include_str!("packages.sh"),
+        LOCK_WAIT.as_secs()
     );
-    let script = Script::new(command, body).with_env(&context.proxy_env());
-    let action = Action::new(
-        format!("install {packages}"),
-        script.detached(Duration::from_secs(900)),
-    );
-    Ok(vec![action.into()])
+    let script = Script::new(format!("{manager} install {packages}"), body)
+        .with_env(&context.proxy_env())
+        .detached(LIMIT);
+    Ok(vec![
+        Action::new(format!("install {packages}"), script).into(),
+    ])
 }

@@ -30,6 +30,26 @@ section memory
 head -n 1 /proc/meminfo
 section swaps
 cat /proc/swaps
+section swap-sources
+[ ! -r /etc/fstab ] || while read -r device _ type _ || [ -n "$device" ]; do
+    case $type:$device in swap:[!#]*) printf 'fstab %s\n' "$device" ;; esac
+done </etc/fstab
+for link in /etc/systemd/system/*.wants/*swap* /etc/systemd/system/*.requires/*.swap \
+    /etc/systemd/system/*.wants/zram-config.service; do
+    case ${link##*/} in
+    *.swap | zramswap.service | zram-swap.service | zram-config.service | dphys-swapfile.service | systemd-swap.service)
+        [ -e "$link" ] && printf 'unit %s\n' "${link##*/}" ;;
+    esac
+done
+[ -L /etc/systemd/system/swap.target ] || for link in /run/systemd/generator*/swap.target.*/*.swap; do
+    [ -L "$link" ] && printf 'generated %s\n' "${link##*/}"
+done
+show ufw /etc/ufw/ufw.conf
+section accepting-ra
+for link in /proc/sys/net/ipv6/conf/*; do
+    [ -d "$link" ] && read -r accept <"$link/accept_ra" && read -r forward <"$link/forwarding" &&
+        case $accept$forward in 10 | 2?) echo "${link##*/}" ;; esac
+done
 section disk
 df -Pk /var/lib
 section addresses
@@ -42,13 +62,16 @@ awk '$4 == "0A" { print $2 }' /proc/net/tcp /proc/net/tcp6
 
 section programs
 for program in curl wget tar gzip ip iptables nft conntrack modprobe keepalived bash pkill \
-    apt-get dnf zypper apparmor_parser firewall-cmd ufw helm; do
+    apt-get dnf zypper apparmor_parser semanage firewall-cmd ufw helm; do
     command -v "$program" >/dev/null && echo "$program"
 done
 
 section paths
 for path in /run/systemd/system /run/systemd/resolve/resolv.conf \
     /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem \
+    /etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem /usr/share/selinux/packages/container.pp* \
+    /usr/share/selinux/packages/*/container.pp* /sys/module/overlay /proc/sys/net/bridge \
+    /sys/module/ip_vs* /sys/module/nf_conntrack /var/snap/microk8s/current \
     /run/containerd/containerd.sock /run/crio/crio.sock /run/cri-dockerd.sock \
     /opt/cni/bin/bridge /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap \
     /etc/kubernetes/kubelet.conf /etc/kubernetes/admin.conf /etc/kubernetes/pki/ca.key \

@@ -54,6 +54,28 @@ boot_write() (
         sync -- "$staged" && mv -fT -- "$staged" "$1" && trap - EXIT
 )
 
+# boot_rewrite PATH, from stdin: edits a file of the host's own, keeping its owner, mode and label.
+boot_rewrite() (
+    path=$(readlink -f -- "$1")
+    boot_write "$path" "$(stat -c %a -- "$path")" "$(stat -c %u:%g -- "$path")" &&
+        printf '%s\n' "$path" | boot_label
+)
+
+# Gives the paths on stdin the labels that SELinux's rules have for their names.
+boot_label() {
+    if [ -e /sys/fs/selinux/enforce ] && command -v restorecon >/dev/null; then
+        xargs -d '\n' restorecon --
+    fi
+}
+
+# boot_undo NAME COMMAND: called before a change, with the line of shell that reverses it.
+# A reset runs each script in undo/, whose newest line is first.
+boot_undo() (
+    script=$boot_state/undo/$1.sh
+    ! grep -qsxF -- "$2" "$script" || exit 0
+    { printf '%s\n' "$2" && { [ ! -e "$script" ] || cat "$script"; }; } | boot_write "$script" 600
+)
+
 # Called before a unit's file changes, so that the restart is still owed if the run is killed.
 boot_owe_restart() {
     ! systemctl is-active --quiet -- "$1" || : >"$boot_run/restart/$1"

@@ -43,6 +43,7 @@ impl Attempt {
     pub fn new(context: &Context) -> Self {
         let cluster = context.cluster;
         let mut ignored = cluster.ignored_checks.clone();
+        ignored.extend(crate::steps::preflight::waived(context));
         if context.facts.record.is_some() {
             ignored.extend(LEFTOVERS.map(str::to_owned));
             ignored.push(format!("Port-{}", Cluster::api_port(context.config)));

@@ -2,9 +2,14 @@
 //! makes the same check, the name is kubeadm's.
 
 mod identity;
+mod neighbours;
+mod software;
+mod system;
 
-use crate::engine::{Context, Resource, Step};
+use super::kubeadm::documents;
+use crate::engine::{Context, Problem, Resource, Step};
 use crate::error::Result;
+use crate::host::Facts;
 
 pub const STEPS: &[Step] = &[Step::new(
     "preflight.check",
@@ -13,9 +18,47 @@ pub const STEPS: &[Step] = &[Step::new(
 )];
 
 fn check(context: &Context) -> Result<Vec<Resource>> {
-    Ok(identity::problems(context)
-        .into_iter()
-        .chain(super::cri::problems(context))
-        .map(Resource::from)
-        .collect())
+    let problems = [
+        system::problems(context.facts, &needs(context)),
+        software::problems(context),
+        identity::problems(context),
+        super::cri::problems(context),
+        neighbours::problems(context),
+    ];
+    Ok(problems.into_iter().flatten().map(Resource::from).collect())
+}
+
+/// The check of kubeadm's that would refuse what the user has allowed in another way.
+pub fn waived(context: &Context) -> Option<String> {
+    let on_v1 = context.facts.cgroup_controllers.is_none();
+    let allowed = fail_cgroup_v1(context) == Some(false) && !context.cluster.minor().cgroup_v1;
+    (on_v1 && allowed).then(|| system::VERIFICATION.to_owned())
+}
+
+fn needs(context: &Context) -> system::Needs {
+    let minor = context.cluster.minor();
+    system::Needs {
+        control_plane: context.is_control_plane(),
+        minor: context.cluster.versions.kubernetes.minor,
+        cgroup_v2: fail_cgroup_v1(context).unwrap_or(!minor.cgroup_v1),
+        swap: context.config.swap,
+    }
+}
+
+fn fail_cgroup_v1(context: &Context) -> Option<bool> {
+    let own = context.host.kubelet.get("failCgroupV1");
+    let shared = documents::kubelet(context);
+    own.unwrap_or(&shared["failCgroupV1"]).as_bool()
+}
+
+/// An error that is only a warning where it must not stand in the way of a repair.
+fn error_unless(lenient: bool, name: &str, message: String, fix: &str) -> Problem {
+    Problem {
+        fatal: !lenient,
+        ..Problem::error(name, message, fix)
+    }
+}
+
+fn has_boots_keepalived(facts: &Facts) -> bool {
+    facts.claimed.contains("/etc/keepalived/keepalived.conf")
 }

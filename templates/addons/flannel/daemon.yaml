@@ -49,6 +49,8 @@ spec:
       serviceAccountName: flannel
       priorityClassName: system-node-critical
       hostNetwork: true
+      # Under SELinux, no other type may write the host's CNI folders.
+      securityContext: {seLinuxOptions: {type: spc_t}}
       nodeSelector: {kubernetes.io/os: linux}
       tolerations:
         - {operator: Exists, effect: NoSchedule}

@@ -1,0 +1,110 @@
+//! What differs between Debian and Ubuntu, the RHEL family, and SUSE.
+
+use super::Facts;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    Debian,
+    Rhel,
+    Suse,
+}
+
+/// Something that a node needs from its distribution.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Helper {
+    Program(&'static str),
+    CaCertificates,
+    ContainerPolicy,
+}
+
+const CA_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+];
+
+impl Family {
+    /// By `/etc/os-release` or, for a derivative that names no parent, by its package manager.
+    pub fn of(facts: &Facts) -> Option<Self> {
+        let named = facts.os.ids.iter().filter_map(|id| match id.as_str() {
+            "debian" | "ubuntu" => Some(Self::Debian),
+            "rhel" | "centos" | "fedora" => Some(Self::Rhel),
+            "suse" | "opensuse" | "sles" => Some(Self::Suse),
+            _ => None,
+        });
+        named
+            .chain([Self::Debian, Self::Rhel, Self::Suse])
+            .find(|family| facts.has(family.package_manager()))
+    }
+
+    pub fn package_manager(self) -> &'static str {
+        match self {
+            Self::Debian => "apt-get",
+            Self::Rhel => "dnf",
+            Self::Suse => "zypper",
+        }
+    }
+
+    /// `None` where the family has no such package.
+    pub fn package(self, helper: Helper) -> Option<&'static str> {
+        Some(match (helper, self) {
+            (Helper::Program("modprobe"), _) => "kmod",
+            (Helper::Program("conntrack"), Self::Rhel | Self::Suse) => "conntrack-tools",
+            (Helper::Program("apparmor_parser"), Self::Debian) => "apparmor",
+            (Helper::Program("apparmor_parser"), Self::Suse) => "apparmor-parser",
+            (Helper::Program("apparmor_parser"), Self::Rhel) => return None,
+            (Helper::Program("semanage"), _) => "policycoreutils-python-utils",
+            // Debian's container policy is part of its main one.
+            (Helper::ContainerPolicy, Self::Debian) => return None,
+            _ => helper.name(),
+        })
+    }
+}
+
+impl Helper {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Program(name) => name,
+            Self::CaCertificates => "ca-certificates",
+            Self::ContainerPolicy => "container-selinux",
+        }
+    }
+
+    pub fn is_on(self, facts: &Facts) -> bool {
+        match self {
+            Self::Program(name) => facts.has(name),
+            Self::CaCertificates => CA_BUNDLES.iter().any(|path| facts.exists(path)),
+            Self::ContainerPolicy => {
+                (facts.paths.iter()).any(|path| path.starts_with("/usr/share/selinux/packages/"))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn family(ids: &str, programs: &str) -> Option<Family> {
+        let mut facts = Facts::default();
+        facts.os.ids = ids.split_whitespace().map(str::to_owned).collect();
+        facts.programs = programs.split_whitespace().map(str::to_owned).collect();
+        Family::of(&facts)
+    }
+
+    #[test]
+    fn the_distribution_decides_between_two_package_managers() {
+        let all = "apt-get dnf zypper";
+        assert_eq!(family("rocky rhel centos", all), Some(Family::Rhel));
+        assert_eq!(family("opensuse-leap suse", all), Some(Family::Suse));
+        assert_eq!(family("linuxmint ubuntu", all), Some(Family::Debian));
+    }
+
+    #[test]
+    fn a_family_needs_its_package_manager_and_no_more() {
+        assert_eq!(family("openEuler", "dnf"), Some(Family::Rhel));
+        assert_eq!(family("centos rhel", "yum"), None);
+        assert_eq!(family("arch", "pacman"), None);
+    }
+}

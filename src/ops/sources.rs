@@ -85,6 +85,10 @@ async fn object<T: serde::de::DeserializeOwned>(
     let ObjectKey {
         namespace, name, ..
     } = key;
+    if let Some(path) = key.kubeconfig.as_ref().filter(|path| !path.exists()) {
+        let message = format!("the kubeconfig {} does not exist", path.display());
+        return Err(Error::usage(message));
+    }
     let Some(kube) = key.kubeconfig.as_deref().map(Kube::local).or(own.cloned()) else {
         return Err(Error::usage(format!("the {kind} {namespace}/{name} is in this cluster, whose API is not running"))
             .with_hint("name another cluster with `kubeconfig`, use a file or a command, or add this entry once the cluster runs"));

@@ -1,5 +1,6 @@
 //! The real binary, with no hosts.
 
 mod commands;
+mod render;
 #[path = "../support/mod.rs"]
 mod support;

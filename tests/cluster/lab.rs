@@ -211,3 +211,16 @@ pub fn eventually(what: &str, seconds: u64, mut test: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(500));
     }
 }
+
+/// The folder of one part of the lab's cache, which is built if need be.
+pub fn part(name: &str) -> PathBuf {
+    let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab"));
+    let ran: Ran = lab.args(["part", name]).output().unwrap().into();
+    ran.ok().stdout.trim().into()
+}
+
+/// A `PATH` with the lab's kubectl, for what boot runs on the workstation.
+pub fn path_with_kubectl() -> String {
+    let programs = part("conda").join("kubernetes/1.34.3/bin");
+    format!("{}:{}", programs.display(), std::env::var("PATH").unwrap())
+}

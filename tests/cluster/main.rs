@@ -3,11 +3,14 @@
 
 mod addons;
 mod bootstrap;
+mod files;
 mod fleet;
 mod high_availability;
+mod hosted;
 mod lab;
 mod networks;
 mod networks_access;
+mod render;
 mod runtime;
 #[path = "../support/mod.rs"]
 mod support;

@@ -9,7 +9,7 @@ use crate::support::{Ran, command};
 /// What a provider might run: no objects for joins, no DNS, and kubelets verified by its own CA.
 const PROVIDER: &str = r#"
 [kubeadm.init]
-skipPhases = ["bootstrap-token", "upload-config", "addon/coredns"]
+skipPhases = ["bootstrap-token", "upload-config", "show-join-command", "addon/coredns"]
 [kubeadm.cluster.apiServer.extraArgs]
 kubelet-certificate-authority = "/etc/kubernetes/pki/ca.crt"
 "#;

@@ -52,6 +52,7 @@ fn workers_join_a_control_plane_that_lacks_kubeadms_objects() {
         "cp1",
         "kubectl -n kube-system create configmap kubelet-config --from-literal=kubelet='{
           \"apiVersion\": \"kubelet.config.k8s.io/v1beta1\", \"kind\": \"KubeletConfiguration\",
+          \"authentication\": { \"x509\": { \"clientCAFile\": \"/etc/kubernetes/pki/ca.crt\" } },
           \"cgroupDriver\": \"cgroupfs\", \"maxPods\": 77 }'",
     );
     let providers = || {

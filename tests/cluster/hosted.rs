@@ -30,9 +30,15 @@ fn boot(lab: &Lab, arguments: &str) -> Ran {
     wait(spawn(lab, arguments))
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn workers_join_a_control_plane_that_lacks_kubeadms_objects() {
+mod slow {
+    #[test]
+    #[ignore = "needs the lab"]
+    fn workers_join_a_control_plane_that_lacks_kubeadms_objects() {
+        super::join_workers();
+    }
+}
+
+fn join_workers() {
     let lab = Lab::up("hosted", "cp1 w1 w2");
     let settings = lab.read("cluster.toml");
     let settings = settings

@@ -7,9 +7,15 @@ mod files;
 mod fleet;
 mod high_availability;
 mod hosted;
+mod hosts;
+mod hosts_firewall;
+mod lab;
 mod lab;
 mod networks;
+mod networks;
 mod networks_access;
+mod networks_access;
+mod preflight;
 mod render;
 mod runtime;
 #[path = "../support/mod.rs"]

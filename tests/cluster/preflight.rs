@@ -1,0 +1,57 @@
+//! Hosts that cannot be nodes. No cluster is built.
+
+use crate::lab::Lab;
+
+#[test]
+#[ignore = "needs the lab"]
+fn every_problem_on_every_host_is_reported_before_any_change() {
+    let lab = Lab::up("preflight", "cp1 w1 w2");
+    lab.list("cp1 w1 w2");
+    let (free, taken) = (lab.addr("vip"), lab.addr("mirror"));
+    lab.set(&format!("vip = \"{taken}\""));
+    lab.replace("target = \"w1\"", "target = \"w1\"\nname = \"w2\"");
+    lab.sh(
+        "cp1",
+        "systemd-run -q systemd-socket-activate -l 6443 -l 2379 true
+        systemd-run -q --unit keepalived sleep infinity",
+    );
+    let id = lab.sh("w2", "mkdir -p /var/lib/rancher/k3s; cat /etc/machine-id");
+    lab.sh(
+        "w1",
+        &format!("echo {id} >/etc/machine-id; mv /usr/bin/apt-get /root/"),
+    );
+
+    let refused = [
+        "[Port-6443]",
+        "[Port-2379]",
+        "[Keepalived]",
+        "[VipTaken]",
+        "[MachineId] it has the same machine-id as w2",
+        "[DuplicateName]",
+        "[Packages] it lacks iptables",
+        "[OtherKubernetes] it has k3s",
+        "[Hostname] on the host, the name w2 does not resolve",
+    ];
+    for command in ["plan", "apply"] {
+        let ran = lab.json(command).exits(1);
+        assert_eq!(ran.summary()["failed"], 3);
+        refused.into_iter().fold(ran, |ran, words| ran.says(words));
+    }
+    for host in ["cp1", "w1", "w2"] {
+        lab.sh(host, "test ! -e /var/lib/boot");
+    }
+
+    lab.replace(&taken, &free);
+    lab.boot("plan --limit cp1 --ignore-preflight-errors=port-6443,Port-2379,Keepalived")
+        .ok()
+        .says("[Port-6443]")
+        .never_says("VipTaken")
+        .never_says("Hostname");
+
+    lab.replace(&free, "192.0.2.1");
+    lab.replace("[network]", "[network]\npods = \"10.213.0.0/16\"");
+    lab.boot("plan --limit cp1")
+        .exits(1)
+        .says("[VipSubnet]")
+        .says("[SubnetOverlap]");
+}

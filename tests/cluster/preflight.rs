@@ -9,7 +9,6 @@ fn every_problem_on_every_host_is_reported_before_any_change() {
     lab.list("cp1 w1 w2");
     let (free, taken) = (lab.addr("vip"), lab.addr("mirror"));
     lab.set(&format!("vip = \"{taken}\""));
-    lab.replace("target = \"w1\"", "target = \"w1\"\nname = \"w2\"");
     lab.sh(
         "cp1",
         "systemd-run -q systemd-socket-activate -l 6443 -l 2379 true
@@ -18,7 +17,7 @@ fn every_problem_on_every_host_is_reported_before_any_change() {
     let id = lab.sh("w2", "mkdir -p /var/lib/rancher/k3s; cat /etc/machine-id");
     lab.sh(
         "w1",
-        &format!("echo {id} >/etc/machine-id; mv /usr/bin/apt-get /root/"),
+        &format!("echo {id} >/etc/machine-id; hostname w2; mv /usr/bin/apt-get /root/"),
     );
 
     let refused = [

@@ -47,8 +47,11 @@ done
 show ufw /etc/ufw/ufw.conf
 section accepting-ra
 for link in /proc/sys/net/ipv6/conf/*; do
-    [ -d "$link" ] && read -r accept <"$link/accept_ra" && read -r forward <"$link/forwarding" &&
-        case $accept$forward in 10 | 2?) echo "${link##*/}" ;; esac
+    [ -d "$link" ] || continue
+    # dash gets only the first digit of such a file, and reports a failure.
+    read -r accept <"$link/accept_ra"
+    read -r forward <"$link/forwarding"
+    case $accept$forward in 10 | 2?) echo "${link##*/}" ;; esac
 done
 section disk
 df -Pk /var/lib

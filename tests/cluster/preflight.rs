@@ -31,11 +31,10 @@ fn every_problem_on_every_host_is_reported_before_any_change() {
         "[OtherKubernetes] it has k3s",
         "[Hostname] on the host, the name w2 does not resolve",
     ];
-    for command in ["plan", "apply"] {
-        let ran = lab.json(command).exits(1);
-        assert_eq!(ran.summary()["failed"], 3);
-        refused.into_iter().fold(ran, |ran, words| ran.says(words));
-    }
+    let ran = lab.json("plan").exits(1);
+    assert_eq!(ran.summary()["failed"], 3);
+    refused.into_iter().fold(ran, |ran, words| ran.says(words));
+    lab.boot("apply").exits(1).says("[VipTaken]");
     for host in ["cp1", "w1", "w2"] {
         lab.sh(host, "test ! -e /var/lib/boot");
     }

@@ -31,7 +31,7 @@ pub use apply::apply;
 pub use load::{available, load};
 pub use plan::{Plan, plan};
 pub use record::{Applied, applied};
-pub use wait::wait;
+pub use wait::{obstacles_on, wait};
 
 use crate::config::{Config, Folder};
 use crate::kube::{self, Chart, ChartSource};

@@ -202,7 +202,7 @@ fn is_control_plane_only(node: &Value) -> bool {
 }
 
 /// The pod's own reason for not being ready, and whether it is beyond healing.
-fn obstacle(pod: &Value) -> (bool, Obstacle) {
+pub fn obstacle(pod: &Value) -> (bool, Obstacle) {
     let said = |found: &Value| {
         let parts = [text(found, "/reason"), text(found, "/message").trim()];
         parts

@@ -29,6 +29,25 @@ pub async fn wait(kube: &Kube, addons: &[Addon], report: &Reporter) -> Result<()
     follow(kube, pending.collect(), report).await
 }
 
+/// Why each host-network pod on a node is not ready. The pod network is among these, and every
+/// other pod only waits for it.
+pub async fn obstacles_on(kube: &Kube, node: &str) -> Result<Vec<String>> {
+    let path = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}");
+    let pods: Value = kube.get(&path).await?.unwrap_or_default();
+    let stuck = items(&pods, "/items").iter().filter(|pod| {
+        let containers = items(pod, "/status/containerStatuses");
+        pod["spec"]["hostNetwork"] == true && containers.iter().any(|one| one["ready"] != true)
+    });
+    let named = |pod: &Value| {
+        format!(
+            "pod {}: {}",
+            text(pod, "/metadata/name"),
+            rollout::obstacle(pod).1.reason
+        )
+    };
+    Ok(stuck.map(named).collect())
+}
+
 pub(super) async fn rollout(
     kube: &Kube,
     addon: &Addon,

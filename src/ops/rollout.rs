@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use futures::FutureExt;
 use futures::future::join_all;
 
 use super::Env;
@@ -163,7 +164,7 @@ impl<'a> Rollout<'a> {
         self.finish(&worker.machine, planned).await;
         let _ = self
             .run
-            .unless_stopped(async { Ok(worker.machine.close().await) })
+            .unless_stopped(worker.machine.close().map(Ok))
             .await;
     }
 

@@ -6,8 +6,9 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Node;
 
 use super::network::{UNVERIFIED, has_dns};
+use crate::addons::obstacles_on;
 use crate::engine::{Action, Context, Resource, Session, Step, Task};
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::event::Change;
 use crate::host::Script;
 use crate::kube::is_ready;
@@ -19,6 +20,7 @@ pub const STEPS: &[Step] = &[Step::new(
 )];
 
 const REGISTER_LIMIT: Duration = Duration::from_secs(60);
+const EXPLAIN_AFTER: Duration = Duration::from_secs(45);
 const READY_LIMIT: Duration = Duration::from_secs(300);
 
 fn ready(context: &Context) -> Result<Vec<Resource>> {
@@ -74,10 +76,28 @@ impl Task for Wait {
             return Ok(());
         }
         let kube = session.run.api.kube().await?;
-        match kube.wait_for_node(&session.node.name, "Ready", READY_LIMIT, is_ready).await {
-            Err(error) if error.kind == Kind::Failed => Err(error.or_hint(
-                "see `journalctl -u kubelet` on the host, and the network add-on's pod on this node",
-            )),
+        let name = &session.node.name;
+        // The kubelet says only that the network is not ready; the network's pod says why.
+        let explain = async {
+            tokio::time::sleep(EXPLAIN_AFTER).await;
+            for obstacle in obstacles_on(&kube, name).await.unwrap_or_default() {
+                session
+                    .remote
+                    .report
+                    .notice(format!("not Ready yet: {obstacle}"));
+            }
+            std::future::pending().await
+        };
+        let waited = tokio::select! {
+            waited = kube.wait_for_node(name, "Ready", READY_LIMIT, is_ready) => waited,
+            never = explain => never,
+        };
+        match waited {
+            Err(error) if error.kind == Kind::Failed => {
+                let obstacles = obstacles_on(&kube, name).await.unwrap_or_default();
+                let error = obstacles.into_iter().fold(error, Error::because);
+                Err(error.or_hint("see `journalctl -u kubelet` on the host"))
+            }
             other => other.map(drop),
         }
     }

@@ -213,6 +213,23 @@ fn ctrl_c_stops_between_steps(lab: &Lab) {
 mod slow {
     use super::*;
 
+    /// The lab has no flannel image.
+    #[test]
+    #[ignore = "needs the lab"]
+    fn a_network_that_cannot_start_gives_its_pods_reason() {
+        let lab = Lab::up("flannel", "cp1");
+        lab.replace("cni = \"none\"", "cni = \"flannel\"");
+        std::fs::remove_dir_all(lab.folder.join("addons")).unwrap();
+        let mut run = lab.spawn("node bootstrap --target cp1");
+        let lines = BufReader::new(run.stderr.take().unwrap()).lines();
+        let reason = lines
+            .map(Result::unwrap)
+            .find(|line| line.contains("not Ready yet"));
+        run.kill().unwrap();
+        run.wait().unwrap();
+        assert!(reason.unwrap().contains("ghcr.io/flannel-io"));
+    }
+
     /// The endpoint is a name, as a load balancer's would be, and Kubernetes a bare minor.
     #[test]
     #[ignore = "needs the lab"]

@@ -8,11 +8,21 @@ use crate::config::edit::{self, Starter};
 use crate::config::{Config, Endpoint, Folder, inventory};
 use crate::error::{Error, Result};
 use crate::event::{Event, Sink};
+use crate::ops::reset;
 use crate::release::{Wanted, check_support};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Init(Init),
+    /// Destroy the cluster: clean every listed host, and make the folder forget it
+    #[command(after_help = "Example:\n  boot cluster reset --dry-run")]
+    Reset {
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        ssh: super::flags::Ssh,
+    },
 }
 
 /// Write a short cluster.toml to start from
@@ -39,6 +49,11 @@ impl Command {
     pub async fn run(self, app: &App) -> Result<()> {
         match self {
             Self::Init(init) => init.run(app),
+            Self::Reset { dry_run, ssh } => {
+                let (config, mut env) = (Config::load(&app.folder)?, app.env(&ssh)?);
+                env.ssh.wait.get_or_insert_default();
+                reset::cluster(&env, &config, dry_run).await
+            }
         }
     }
 }

@@ -107,7 +107,7 @@ pub struct Ssh {
     pub lock_timeout: Duration,
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     let parsed = text
         .parse()

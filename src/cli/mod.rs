@@ -4,6 +4,7 @@ mod addon;
 mod app;
 mod apply;
 mod cluster;
+mod etcd;
 mod flags;
 mod kubeconfig;
 mod lock;
@@ -47,6 +48,9 @@ enum Command {
     Kubeconfig(kubeconfig::Args),
     Render(render::Args),
     Steps(steps::Args),
+    /// Back up and restore the cluster's data
+    #[command(subcommand)]
+    Etcd(etcd::Command),
     /// Inspect add-ons
     #[command(subcommand)]
     Addon(addon::Command),
@@ -67,6 +71,7 @@ impl Command {
             Self::Render(args) => args.run(app).await,
             Self::Steps(args) => args.run(app),
             Self::Lock(command) => command.run(app).await,
+            Self::Etcd(command) => command.run(app).await,
             Self::Addon(command) => command.run(app).await,
         }
     }

@@ -9,6 +9,7 @@ use crate::config::{Config, Host, Role, Target};
 use crate::error::{Cause, Result};
 use crate::ops::apply::Request;
 use crate::ops::node;
+use crate::ops::{remove, reset};
 use crate::ssh::Destination;
 
 #[derive(clap::Subcommand)]
@@ -27,6 +28,35 @@ pub enum Command {
         kubeconfig: Option<PathBuf>,
         #[command(flatten)]
         add: Add,
+    },
+    /// Drain a node, take it out of the cluster and cluster.toml, and clean its host
+    #[command(after_help = "Example:\n  boot node remove w1")]
+    Remove {
+        /// The node, or its host as cluster.toml names it
+        name: String,
+        /// The host is gone for good, so neither drain nor clean it
+        #[arg(long)]
+        dead: bool,
+        /// How long its pods get to leave
+        #[arg(long, value_name = "DURATION", value_parser = flags::duration, default_value = "5m")]
+        drain_timeout: std::time::Duration,
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        ssh: flags::Ssh,
+    },
+    /// Undo what boot did to a host, so that it can join again
+    #[command(after_help = "Example:\n  boot node reset --target ops@10.0.0.21")]
+    Reset {
+        /// The host
+        #[arg(long, short, value_name = "[USER@]HOST[:PORT]")]
+        target: Target,
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        ssh: flags::Ssh,
     },
     /// Forget the key of a host that was replaced
     #[command(after_help = "Example:\n  boot node forget-key w1.example.com")]
@@ -66,6 +96,36 @@ impl Command {
                 kubeconfig,
                 add,
             } => add.run(app, role, true, kubeconfig).await,
+            Self::Remove {
+                name,
+                dead,
+                drain_timeout,
+                dry_run,
+                ssh,
+            } => {
+                let (config, mut env) = (Config::load(&app.folder)?, app.env(&ssh)?);
+                // This is no new host, whose sshd would be worth waiting for.
+                env.ssh.wait.get_or_insert_default();
+                let request = remove::Request {
+                    name,
+                    dead,
+                    dry_run,
+                    drain_limit: drain_timeout,
+                };
+                remove::remove(&env, &config, &request).await
+            }
+            Self::Reset {
+                target,
+                dry_run,
+                ssh,
+            } => {
+                let port = target.port.or(ssh.port);
+                let host = Host {
+                    target: Target { port, ..target },
+                    ..Host::default()
+                };
+                reset::node(&app.env(&ssh)?, &config_or_default(app)?, &host, dry_run).await
+            }
             Self::ForgetKey { host, ssh } => forget_key(app, host, &ssh).await,
         }
     }
@@ -114,12 +174,7 @@ impl Add {
 }
 
 async fn forget_key(app: &App, target: Target, ssh: &flags::Ssh) -> Result<()> {
-    let folder = &app.folder;
-    let config = if folder.has_config() {
-        Config::load(folder)?
-    } else {
-        Config::parse(&edit::starter_text(folder, &Starter::default()), folder)?
-    };
+    let config = config_or_default(app)?;
     let given = Host {
         target,
         ..Host::default()
@@ -146,4 +201,13 @@ async fn forget_key(app: &App, target: Target, ssh: &flags::Ssh) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+fn config_or_default(app: &App) -> Result<Config> {
+    let folder = &app.folder;
+    if folder.has_config() {
+        Config::load(folder)
+    } else {
+        Config::parse(&edit::starter_text(folder, &Starter::default()), folder)
+    }
 }

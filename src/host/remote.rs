@@ -175,6 +175,7 @@ impl Remote {
             ("@hint", text) => transcript.hint = Some(text.to_owned()),
             ("@activity", text) => self.report.activity(text),
             ("@notice", text) => self.report.notice(text),
+            ("@warning", text) => self.report.warn(text, None),
             ("@progress", text) => {
                 if let [item, done, total] = text.split(' ').collect::<Vec<&str>>()[..] {
                     let total = total.parse().ok().filter(|bytes| *bytes > 0);

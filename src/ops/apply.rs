@@ -26,6 +26,8 @@ pub struct Request {
     pub ignore_preflight: Vec<String>,
     /// Refuses to start a cluster.
     pub join_only: bool,
+    /// Prepares blank control planes for a cluster that has run before. `filter` must stop short of kubeadm.
+    pub restoring: bool,
 }
 
 /// Hosts' failures are events; the error is a failure of the run as a whole.
@@ -165,17 +167,18 @@ async fn choose_founder(
         });
         has_served = survivor || view::saved_kubeconfig(&env.folder)?.is_some();
     }
-    let founder = membership::founder(&candidates, has_served).inspect_err(|_| {
-        for plane in &fleet.control_planes {
-            if let Err(error) = plane.found.clone() {
-                env.events.emit(Event::HostFailed {
-                    host: plane.machine.label().to_owned(),
-                    step: None,
-                    error,
-                });
+    let founder =
+        membership::founder(&candidates, has_served && !request.restoring).inspect_err(|_| {
+            for plane in &fleet.control_planes {
+                if let Err(error) = plane.found.clone() {
+                    env.events.emit(Event::HostFailed {
+                        host: plane.machine.label().to_owned(),
+                        step: None,
+                        error,
+                    });
+                }
             }
-        }
-    })?;
+        })?;
     if founder.is_some() && request.join_only {
         return Err(membership::no_cluster_yet());
     }

@@ -27,6 +27,7 @@ pub use files::render_user_file;
 pub use hosted::pending_requests;
 pub use pki::fetch_admin_conf;
 pub use playbooks::Playbooks;
+pub use vip::settings as vip_settings;
 
 use crate::engine::{Context, Download, Step};
 use crate::release::{Arch, Artifact};

@@ -4,8 +4,10 @@ use std::net::IpAddr;
 
 use serde_json::json;
 
+use crate::config::Config;
 use crate::engine::{Cluster, Context, File, Resource, Step, Unit, UnitGoal};
 use crate::error::Result;
+use crate::host::Facts;
 use crate::template;
 
 pub const STEPS: &[Step] = &[Step::new(
@@ -21,30 +23,10 @@ fn configure(context: &Context) -> Result<Vec<Resource>> {
     let Some(vip) = context.config.vip.filter(|_| context.is_control_plane()) else {
         return Ok(Vec::new());
     };
-    let (facts, address) = (context.facts, context.node.address);
-    let on_subnet = facts
-        .addresses
-        .iter()
-        .find(|own| own.net.contains(&vip) && own.net.addr() != vip);
-    let interface = on_subnet
-        .or(facts.address(address))
-        .map(|own| &own.interface);
-    let peers = context
-        .cluster
-        .control_plane_addresses
-        .iter()
-        .filter(|peer| **peer != address);
-    let values = json!({
-        "check": CHECK,
-        "url": format!("{}/readyz", Cluster::api_url(context.config, address)),
-        "interface": interface,
-        "router_id": context.config.vip_router_id.unwrap_or(router_id(vip)),
-        "address": address,
-        "peers": peers.collect::<Vec<&IpAddr>>(),
-        "vip": vip,
-    });
-    let settings = template::builtin("host/keepalived.conf", &values)?;
-    let settings = File::new("/etc/keepalived/keepalived.conf", settings).restarts("keepalived");
+    let (config, address) = (context.config, context.node.address);
+    let all = &context.cluster.control_plane_addresses;
+    let settings = settings(config, vip, context.facts, address, all)?;
+    let values = json!({ "url": format!("{}/readyz", Cluster::api_url(config, address)) });
     Ok(vec![
         File::new(CHECK, template::builtin("host/check-api", &values)?)
             .mode(0o755)
@@ -62,6 +44,34 @@ fn configure(context: &Context) -> Result<Vec<Resource>> {
         }
         .into(),
     ])
+}
+
+/// keepalived's file for the control plane at `address`, which is one of `all`.
+pub fn settings(
+    config: &Config,
+    vip: IpAddr,
+    facts: &Facts,
+    address: IpAddr,
+    all: &[IpAddr],
+) -> Result<File> {
+    let on_subnet = facts
+        .addresses
+        .iter()
+        .find(|own| own.net.contains(&vip) && own.net.addr() != vip);
+    let interface = on_subnet
+        .or(facts.address(address))
+        .map(|own| &own.interface);
+    let peers = all.iter().filter(|peer| **peer != address);
+    let values = json!({
+        "check": CHECK,
+        "interface": interface,
+        "router_id": config.vip_router_id.unwrap_or(router_id(vip)),
+        "address": address,
+        "peers": peers.collect::<Vec<&IpAddr>>(),
+        "vip": vip,
+    });
+    let settings = template::builtin("host/keepalived.conf", &values)?;
+    Ok(File::new("/etc/keepalived/keepalived.conf", settings).restarts("keepalived"))
 }
 
 /// The VIP's last byte, which no other cluster on the same /24 can have.

@@ -2,6 +2,7 @@
 //! those in a module named `slow` are left to `make test-all`.
 
 mod addons;
+mod backup;
 mod bootstrap;
 mod files;
 mod fleet;
@@ -13,6 +14,7 @@ mod lab;
 mod networks;
 mod networks_access;
 mod preflight;
+mod remove;
 mod render;
 mod runtime;
 #[path = "../support/mod.rs"]

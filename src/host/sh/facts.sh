@@ -81,7 +81,7 @@ for path in /run/systemd/system /run/systemd/resolve/resolv.conf \
     /etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/manifests/etcd.yaml \
     /var/lib/etcd/member /var/lib/kubelet/pki/kubelet.key /var/lib/rancher/k3s \
     /var/lib/rancher/rke2 /var/lib/k0s /var/lib/kubelet/pki/kubelet-server-current.pem \
-    /var/lib/boot/pending/*; do
+    /var/lib/boot /var/lib/boot/pending/*; do
     [ -e "$path" ] && echo "$path"
 done
 

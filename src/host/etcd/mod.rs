@@ -1,5 +1,9 @@
 //! A control plane's own etcd member. All of this works with the Kubernetes API down.
 
+mod archive;
+mod backup;
+mod removal;
+
 use std::io::Write;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -10,12 +14,17 @@ use base64::engine::general_purpose::STANDARD;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
+pub use archive::{About, Archive};
+pub use backup::{backups_folder, safety_snapshot, save, scratch, timestamp};
+pub use removal::{check_removal, remove, remove_stale};
+
 use super::{Remote, Script};
 use crate::config::Config;
 use crate::error::{Cause, Error, Kind, Result};
 use crate::shell::quote;
 
-const FUNCTIONS: &str = include_str!("etcd.sh");
+pub const DATA: &str = "/var/lib/etcd";
+pub const FUNCTIONS: &str = include_str!("gateway.sh");
 /// For each piece of a snapshot, so that its size does not matter.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 
@@ -95,13 +104,13 @@ async fn healthy_at(remote: &Remote, url: &str) -> Result<bool> {
     }
 }
 
-/// Asks once. The caller must have checked that quorum survives it.
-pub async fn remove_member(remote: &Remote, id: u64) -> Result<()> {
-    remote.report.command(format!("etcd member remove {id:x}"));
-    let request = json!({ "ID": id.to_string() });
-    call(remote, "/v3/cluster/member/remove", &request)
-        .await
-        .map(drop)
+/// How many changes this host's member has seen.
+pub async fn revision(remote: &Remote) -> Result<u64> {
+    let answer = call(remote, "/v3/maintenance/status", &json!({})).await?;
+    let revision = answer["header"]["revision"].as_str().unwrap_or_default();
+    revision
+        .parse()
+        .or_failed("etcd does not tell its revision")
 }
 
 /// Streams a snapshot, as `etcdctl snapshot save` would write it, and checks etcd's digest of it.

@@ -1,0 +1,78 @@
+//! `boot etcd`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{App, flags};
+use crate::config::Config;
+use crate::error::Result;
+use crate::ops::{backup, restore};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Write one checked archive of etcd's data and the cluster's keys
+    #[command(after_help = "Example:\n  boot etcd backup prod.tar.gz")]
+    Backup {
+        file: PathBuf,
+        /// Encrypt to this age or SSH public key, with the `age` program; may be repeated
+        #[arg(long, value_name = "KEY")]
+        recipient: Vec<String>,
+        #[command(flatten)]
+        ssh: flags::Ssh,
+    },
+    /// Take the cluster back to an archive, on its own control planes or on blank ones
+    #[command(after_help = "Example:\n  boot etcd restore prod.tar.gz --dry-run")]
+    Restore {
+        file: PathBuf,
+        /// The private key for an encrypted archive
+        #[arg(long, value_name = "FILE")]
+        age_identity: Option<PathBuf>,
+        /// Check the archive, show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        ssh: flags::Ssh,
+    },
+}
+
+impl Command {
+    pub async fn run(self, app: &App) -> Result<()> {
+        let config = Config::load(&app.folder)?;
+        match self {
+            Self::Backup {
+                file,
+                recipient,
+                ssh,
+            } => {
+                let env = app.env(&ssh)?;
+                let about = env
+                    .unless_interrupted(backup::backup(&env, &config, &file, &recipient))
+                    .await?;
+                let (file, revision) = (file.display().to_string(), about.revision);
+                let text = format!(
+                    "saved `{}` at revision {revision} in {file}",
+                    about.cluster_name
+                );
+                let data = json!({ "file": file, "revision": revision, "encrypted": !recipient.is_empty() });
+                app.show("backup", &data, &text);
+                Ok(())
+            }
+            Self::Restore {
+                file,
+                age_identity,
+                dry_run,
+                ssh,
+            } => {
+                restore::restore(
+                    &app.env(&ssh)?,
+                    &config,
+                    &file,
+                    age_identity.as_deref(),
+                    dry_run,
+                )
+                .await
+            }
+        }
+    }
+}

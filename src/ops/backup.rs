@@ -1,0 +1,180 @@
+//! `boot etcd backup`, and archives that are encrypted with the workstation's `age`.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{ErrorKind, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use tempfile::NamedTempFile;
+use tokio::process::Command;
+
+use super::Env;
+use super::fleet::Fleet;
+use crate::config::Config;
+use crate::error::{Cause, Error, Result};
+use crate::host::Remote;
+use crate::host::etcd::{self, About, Archive};
+
+const AGE_HEADS: [&[u8]; 2] = [b"age-encryption.org/", b"-----BEGIN AGE"];
+const GZIP_HEAD: &[u8] = &[0x1f, 0x8b];
+
+/// Saves an archive in `backups/`, ahead of the change that `why` names in a word or two.
+pub async fn safety_snapshot(env: &Env, remote: &Remote, why: &str) -> Result<PathBuf> {
+    etcd::safety_snapshot(&env.folder, remote, why).await
+}
+
+pub async fn backup(
+    env: &Env,
+    config: &Config,
+    path: &Path,
+    recipients: &[String],
+) -> Result<About> {
+    require_local_etcd(config)?;
+    let unwritable = format!("cannot write {}", path.display());
+    if path.exists() {
+        let head = File::open(path)
+            .and_then(|file| head(&file))
+            .or_usage(&unwritable)?;
+        if !(head.is_empty() || head.starts_with(GZIP_HEAD) || is_encrypted(&head))
+            || !path.is_file()
+        {
+            let message = format!("{} exists, and is not a backup", path.display());
+            return Err(Error::usage(message).with_hint("name another file"));
+        }
+    }
+    let beside = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty());
+    let staged = NamedTempFile::new_in(beside.unwrap_or(Path::new("."))).or_usage(&unwritable)?;
+    let flags = recipients
+        .iter()
+        .flat_map(|key| ["--recipient", key.trim()]);
+    let flags: Vec<&OsStr> = flags.map(OsStr::new).collect();
+    // What is to be encrypted never lies in the clear at its destination.
+    let plain = (!flags.is_empty())
+        .then(|| etcd::scratch(&env.folder))
+        .transpose()?;
+    if let Some(empty) = &plain {
+        age(&flags, empty, &etcd::scratch(&env.folder)?).await?;
+    }
+
+    let fleet = Fleet::survey(env, config, &env.access(config, true), &[], false).await?;
+    let file = plain.as_ref().unwrap_or(staged.as_file());
+    let about = async { etcd::save(&env.folder, &source(env, &fleet).await?, file).await }.await;
+    fleet.close().await;
+    let about = about?;
+    if let Some(plain) = &plain {
+        age(&flags, plain, staged.as_file()).await?;
+    }
+    staged.as_file().sync_all().or_failed(&unwritable)?;
+    staged.persist(path).or_failed(&unwritable)?;
+    Ok(about)
+}
+
+/// A healthy member or, failing that, any that answers: after quorum is lost, its data is the
+/// newest there is.
+async fn source(env: &Env, fleet: &Fleet) -> Result<Remote> {
+    let mut answers = None;
+    for (plane, _) in fleet.members() {
+        let remote = plane.machine.remote().await?;
+        if etcd::healthy(&remote).await? {
+            return Ok(remote);
+        }
+        if answers.is_none() && etcd::members(&remote).await.is_ok() {
+            answers = Some(remote);
+        }
+    }
+    let Some(remote) = answers else {
+        let causes = fleet
+            .control_planes
+            .iter()
+            .filter_map(|plane| plane.found.as_ref().err());
+        let error =
+            Error::failed("etcd answers on no control plane").with_hint("see `boot status`");
+        return Err(causes.fold(error, Error::because));
+    };
+    let host = &remote.report.host;
+    env.warn(
+        format!("no member of etcd is healthy; the copy on {host} may lack the last changes"),
+        None,
+    );
+    Ok(remote)
+}
+
+/// Decrypts the archive if need be, and checks all of it.
+pub async fn open(env: &Env, path: &Path, identity: Option<&Path>) -> Result<Archive> {
+    let unreadable = format!("cannot read {}", path.display());
+    let mut file = File::open(path).or_usage(&unreadable)?;
+    if is_encrypted(&head(&file).or_usage(&unreadable)?) {
+        let identity = identity.ok_or_else(|| {
+            Error::usage(format!("{} is encrypted", path.display()))
+                .with_hint("add --age-identity FILE")
+        })?;
+        let plain = etcd::scratch(&env.folder)?;
+        let flags = [
+            "--decrypt".as_ref(),
+            "--identity".as_ref(),
+            identity.as_os_str(),
+        ];
+        age(&flags, &file, &plain).await?;
+        file = plain;
+        file.rewind().or_failed(&unreadable)?;
+    }
+    Archive::read(file, etcd::scratch(&env.folder)?).map_err(|error| error.within(unreadable))
+}
+
+pub fn require_local_etcd(config: &Config) -> Result<()> {
+    if etcd::is_local(config) {
+        return Ok(());
+    }
+    Err(
+        Error::usage("this cluster's etcd does not run on its control planes")
+            .with_hint("use the tools of whoever runs it"),
+    )
+}
+
+fn head(mut file: &File) -> std::io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    file.take(32).read_to_end(&mut head)?;
+    file.rewind().map(|()| head)
+}
+
+fn is_encrypted(head: &[u8]) -> bool {
+    AGE_HEADS.iter().any(|start| head.starts_with(start))
+}
+
+/// The program rather than a library, so that its plugins for hardware keys work.
+async fn age(flags: &[&OsStr], from: &File, into: &File) -> Result<()> {
+    let run = async {
+        let mut command = Command::new("age");
+        command
+            .args(flags)
+            .stdin(from.try_clone()?)
+            .stdout(into.try_clone()?);
+        command
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()?
+            .wait_with_output()
+            .await
+    };
+    let output = match run.await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Err(Error::usage("age is not installed here").with_hint(
+                "install it from your distribution, or from https://age-encryption.org",
+            ));
+        }
+        ran => ran.or_failed("cannot run age")?,
+    };
+    if output.status.success() {
+        return Ok(());
+    }
+    let said = String::from_utf8_lossy(&output.stderr);
+    // A private key given by mistake would be quoted back.
+    let first = said
+        .lines()
+        .next()
+        .filter(|line| !line.contains("AGE-SECRET-KEY"));
+    Err(Error::usage("age failed").because(first.unwrap_or("a recipient must be a public key")))
+}

@@ -1,0 +1,174 @@
+# shellcheck shell=sh disable=SC2154
+# Undoes what boot, and the kubeadm that it ran, did to a host. Follows lib.sh.
+# boot's record goes last, so a run that was cut short can be repeated.
+
+left() { printf '@warning %s\n' "$1"; }
+claimed() { grep -qsxF -- "$1" "$boot_state/files"; }
+created() { claimed "$1" && [ ! -e "$boot_state/original$1" ]; }
+
+# Prints the mount points below a folder, the deepest first.
+mounts_below() {
+    [ -d "$1" ] || return 0
+    awk '{ print $5 }' /proc/self/mountinfo | sed 's/\\/\\0/g' | sort -r | {
+        below=$(readlink -f "$1")
+        while read -r escaped; do
+            path=$(printf '%b' "$escaped")
+            case $path in "$below"/*) printf '%s\n' "$path" ;; esac
+        done
+    }
+}
+
+unmount_below() {
+    # Otherwise unmounting part of a bind mount would unmount the same part of its source.
+    mounts_below "$1" | while IFS= read -r path; do mount --make-rprivate "$path" || true; done
+    mounts_below "$1" | while IFS= read -r path; do
+        timeout 30 umount "$path" || left "$path is busy, so it stays mounted with all its files"
+    done
+}
+
+# delete FOLDER GLOB...: deletes in a view of the folder that has no mounts in it, so the kernel
+# itself keeps rm out of them. `rm --one-file-system` would enter a bind mount of the same disk.
+delete() {
+    [ -d "$1" ] || return 0
+    # shellcheck disable=SC2016
+    unshare -m sh -ec 'mount --bind "$1" "$1"; cd "$1"; shift; rm -rf -- $* || true' sh "$@" ||
+        boot_fail "cannot make the private view that keeps a reset out of mounted volumes"
+}
+
+# Removes a folder that holds only empty ones, and reports it otherwise.
+tidy() {
+    [ -d "$1" ] || return 0
+    # shellcheck disable=SC2016
+    unshare -m sh -ec 'mount --bind "$1" "$1"; cd "$1"
+        find . -mindepth 1 -depth -type d ! -name lost+found -exec rmdir {} + 2>/dev/null || true' sh "$1"
+    rest=$(find "$1/" -mindepth 1 -maxdepth 1 ! -name lost+found -printf ' %f')
+    [ -z "$rest" ] || left "$1 still holds:$rest"
+    rmdir "$1" 2>/dev/null || true
+}
+
+# kubeadm removes the pods through any runtime, and their networks with them. It would also empty
+# two folders that hold the user's files and volumes, so it is shown empty ones.
+remove_pods() {
+    command -v kubeadm >/dev/null || return 0
+    # shellcheck disable=SC2016
+    mounts_below /var/lib/kubelet | timeout 240 unshare -m sh -ec '
+        while IFS= read -r path; do umount -l "$path" || true; done
+        for folder in /etc/kubernetes /var/lib/kubelet; do
+            [ ! -d $folder ] || mount -t tmpfs none $folder
+        done
+        kubeadm reset phase cleanup-node --cri-socket "$1"' sh "$1" || true
+    # Whatever a runtime that is down has left running.
+    systemctl kill -s KILL kubepods.slice 2>/dev/null || true
+    systemctl stop kubepods.slice 2>/dev/null || true
+}
+
+stop_units() {
+    if claimed /etc/keepalived/keepalived.conf; then
+        systemctl disable --now --quiet keepalived || true
+        created /etc/keepalived/keepalived.conf || left "keepalived has its earlier configuration back, and is stopped"
+    fi
+    grep -sE '^/etc/systemd/system/[^/@]+\.(service|timer|socket|path)$' "$boot_state/files" |
+        while IFS= read -r file; do
+            if created "$file" && ! has_packaged_unit "${file##*/}"; then
+                systemctl disable --now --quiet -- "${file##*/}" || true
+            fi
+        done
+}
+
+has_packaged_unit() { [ -e "/usr/lib/systemd/system/$1" ] || [ -e "/lib/systemd/system/$1" ]; }
+
+clean_network() {
+    for link in cni0 flannel.1 flannel-v6.1 flannel-wg cilium_host cilium_vxlan kube-ipvs0; do
+        ip link delete $link 2>/dev/null || true
+    done
+    for tables in iptables ip6tables; do
+        $tables-save 2>/dev/null | awk -v ours='(KUBE-|FLANNEL-|CILIUM_)' '
+            /^\*/ { print; chains = "" }
+            $1 ~ "^:" ours { print $1, "- [0:0]"; chains = chains "-X " substr($1, 2) "\n" }
+            /^-A/ && $2 !~ "^" ours && $0 ~ " -[jg] " ours { sub(/^-A/, "-D"); print }
+            /^COMMIT/ { print chains $0 }' >"$boot_run/rules"
+        ! grep -q '^-X' "$boot_run/rules" || $tables-restore -w --noflush <"$boot_run/rules" ||
+            left "Kubernetes' $tables rules stay until the next reboot"
+    done
+    for family in ip ip6; do nft delete table $family kube-proxy 2>/dev/null || true; done
+    # The pod network's own files are those that came after boot did.
+    since=$(stat -c %W "$boot_state")
+    [ "$since" -gt 0 ] || since=$(stat -c %Y "$boot_state/node.json")
+    [ ! -d /etc/cni/net.d ] || find /etc/cni/net.d -maxdepth 1 -type f -newermt "@$since" -delete
+    delete /var/lib/cni networks/cbr0 flannel
+    delete /run flannel
+    others=$(ip -o link show type vxlan | awk -F ': ' '{ printf " %s", $2 }')
+    [ -z "$others" ] || left "these tunnels stay, with any rules of theirs, until the next reboot:$others"
+}
+
+release_files() {
+    [ -e "$boot_state/files" ] || return 0
+    cp "$boot_state/files" "$boot_run/files"
+    while IFS= read -r file; do
+        created "$file" || mkdir -p -- "${file%/*}/"
+        boot_release "$file"
+    done <"$boot_run/files"
+    systemctl daemon-reload
+}
+
+delete_kubernetes() {
+    delete "$1" member 'unused-*' 'replaced-*' boot-restore
+    delete /etc/kubernetes admin.conf super-admin.conf kubelet.conf bootstrap-kubelet.conf \
+        controller-manager.conf scheduler.conf 'tmp/kubeadm-*'
+    delete /etc/kubernetes/manifests etcd.yaml kube-apiserver.yaml kube-controller-manager.yaml \
+        kube-scheduler.yaml
+    delete /etc/kubernetes/pki 'ca.*' 'sa.*' 'apiserver*' 'front-proxy-*' etcd
+    delete /var/lib/kubelet pods plugins plugins_registry pki device-plugins pod-resources \
+        checkpoints image_manager '*_state' config.yaml instance-config.yaml kubeadm-flags.env
+    delete /var/log pods containers
+    for folder in "$1" /etc/kubernetes /var/lib/kubelet; do tidy "$folder"; done
+}
+
+run_undo_scripts() {
+    for script in "$boot_state"/undo/*.sh; do
+        [ -e "$script" ] || continue
+        if sh -e "$script"; then rm "$script"; else
+            left "$script failed, so some of it is not undone; a later reset tries it again"
+        fi
+    done
+}
+
+# boot_reset CRI-SOCKET ETCD-FOLDER
+boot_reset() {
+    # Without a record kubeadm never ran, and whatever is in Kubernetes' folders is another's.
+    joined=
+    [ ! -e "$boot_state/node.json" ] || joined=yes
+    runtime=/etc/systemd/system/containerd.service
+    ! created $runtime || has_packaged_unit containerd.service || : >"$boot_state/own-runtime"
+    if [ -n "$joined" ]; then
+        echo "@activity removing the pods"
+        ! systemctl cat kubelet >/dev/null 2>&1 || systemctl disable --now --quiet kubelet
+        remove_pods "$1"
+        unmount_below /var/lib/kubelet
+    fi
+    echo "@activity removing the files"
+    [ ! -e "$boot_state/own-runtime" ] || systemctl kill containerd 2>/dev/null || true
+    stop_units
+    release_files
+    if [ -e "$boot_state/own-runtime" ]; then
+        unmount_below /run/containerd
+        delete /run containerd
+        delete /var/lib/containerd 'io.containerd.*' tmpmounts
+        tidy /var/lib/containerd
+    elif [ -n "$joined" ]; then
+        left "the host's own container runtime keeps its images; restart it if boot had configured it"
+    fi
+    if [ -n "$joined" ]; then
+        clean_network
+        delete_kubernetes "$2"
+    fi
+    rmdir /etc/cni/net.d /etc/cni /opt/cni/bin /opt/cni /etc/containerd 2>/dev/null || true
+    run_undo_scripts
+    rm -f "$boot_run"/restart/*
+    sync -f /etc /var/lib
+    find "$boot_state" -mindepth 1 -maxdepth 1 ! -name undo -printf '%f\n' | while read -r name; do
+        delete "$boot_state" "$name"
+    done
+    rmdir "$boot_state/undo" "$boot_state" 2>/dev/null || true
+    echo "@notice helper packages stay installed; kernel modules and parameters stay until the next reboot"
+}

@@ -1,0 +1,131 @@
+//! Runs `apply` on the control planes as one step of a restore.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures::future::join_all;
+
+use crate::config::Config;
+use crate::engine::Filter;
+use crate::error::{Error, Kind, Result};
+use crate::event::{Event, Events, Sink};
+use crate::host::LockMode;
+use crate::ops::Env;
+use crate::ops::apply::{Request, apply};
+use crate::ops::consent::Consent;
+use crate::ops::fleet::Fleet;
+use crate::steps::Playbooks;
+
+/// Installs all that comes before kubeadm, and starts nothing.
+pub async fn prepare(env: &Env, config: &Config, fleet: &Fleet) -> Result<()> {
+    let playbooks = Playbooks::load(&[])?;
+    let steps = playbooks.bootstrap.stages[0].steps.iter();
+    let filter = Filter {
+        only: steps.map(|step| step.name().to_owned()).collect(),
+        skip: Vec::new(),
+    };
+    run(
+        env,
+        config,
+        fleet,
+        Request {
+            filter,
+            restoring: true,
+            ..Request::default()
+        },
+    )
+    .await?;
+    // In the order that every run locks them.
+    let mut planes = Vec::new();
+    for plane in &fleet.control_planes {
+        let key = plane
+            .machine
+            .remote()
+            .await?
+            .connection
+            .peer()
+            .fingerprint
+            .clone();
+        planes.push((key, &plane.machine));
+    }
+    planes.sort_by_key(|(key, machine)| (key.clone(), machine.label()));
+    for (_, machine) in planes {
+        machine.lock(LockMode::Exclusive).await?;
+    }
+    Ok(())
+}
+
+pub async fn finish(env: &Env, config: &Config, fleet: &Fleet) -> Result<()> {
+    run(env, config, fleet, Request::default()).await
+}
+
+async fn run(env: &Env, config: &Config, fleet: &Fleet, request: Request) -> Result<()> {
+    // `apply` takes the locks for itself.
+    join_all(
+        fleet
+            .control_planes
+            .iter()
+            .map(|plane| plane.machine.close()),
+    )
+    .await;
+    let inner = Arc::new(Inner {
+        next: env.events.clone(),
+        failure: Mutex::default(),
+    });
+    let env = Env {
+        folder: env.folder.clone(),
+        events: inner.clone(),
+        prompter: env.prompter.clone(),
+        ssh: env.ssh.clone(),
+        // The user agreed to a restore, and not to whatever else `cluster.toml` may ask for.
+        consent: Consent::new(&[], |_| None),
+        interrupt: env.interrupt.clone(),
+    };
+    let request = Request {
+        limit: vec!["control-plane".to_owned()],
+        parallel: fleet.control_planes.len(),
+        ..request
+    };
+    Box::pin(apply(&env, config, &request)).await?;
+    let failure = inner
+        .failure
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .take();
+    failure.map_or(Ok(()), Err)
+}
+
+/// Shows the inner run's steps as activity, and keeps its first failure.
+struct Inner {
+    next: Events,
+    failure: Mutex<Option<Error>>,
+}
+
+impl Sink for Inner {
+    fn emit(&self, event: Event) {
+        let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        let none_failed = failure
+            .as_ref()
+            .is_none_or(|error| error.kind == Kind::Interrupted);
+        match event {
+            Event::HostFailed { host, step, error } if none_failed => {
+                *failure = Some(error.within(format!(
+                    "{host}: {} failed",
+                    step.as_deref().unwrap_or("apply")
+                )));
+            }
+            Event::HostStopped { reason, .. } if failure.is_none() => {
+                *failure = Some(Error::new(Kind::Interrupted, reason));
+            }
+            Event::StepStarted { host, step, .. } => self.next.emit(Event::Activity {
+                host,
+                message: step,
+            }),
+            Event::Notice { .. }
+            | Event::Warning { .. }
+            | Event::Progress { .. }
+            | Event::Command { .. }
+            | Event::Output { .. } => self.next.emit(event),
+            _ => {}
+        }
+    }
+}

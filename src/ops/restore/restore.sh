@@ -1,0 +1,82 @@
+# shellcheck shell=sh disable=SC2154
+# Replaces a control plane's etcd data. Follows lib.sh and etcd's gateway.sh; $data is etcd's folder.
+
+staged=$data/boot-restore
+
+# boot_unpack_snapshot SHA256 CRI-SOCKET ARGUMENT...: makes a member's data from the uploaded
+# snapshot, beside the data in use, with the tools in the cluster's own etcd image.
+boot_unpack_snapshot() {
+    echo "$1  $staged/snapshot.db" | sha256sum -c --status || boot_fail "the snapshot was damaged on its way to this host"
+    socket=${2#unix://}
+    shift 2
+    image=$(sed -n 's/^ *image: *//p' /etc/kubernetes/manifests/etcd.yaml 2>/dev/null) || image=
+    case $socket in
+    *crio*)
+        command -v podman >/dev/null || boot_fail "with CRI-O, a restore needs podman to run etcd's tools" "install podman on the control planes"
+        images() { podman images --format '{{.Repository}}:{{.Tag}}'; }
+        in_image() { podman run --rm --network none --security-opt label=disable -v "$staged:/restore" "$image" "$@"; }
+        ;;
+    *)
+        images() { ctr -a "$socket" -n k8s.io images ls -q; }
+        in_image() {
+            ctr -a "$socket" -n k8s.io run --rm --mount "type=bind,src=$staged,dst=/restore,options=rbind:rw" \
+                "$image" "boot-restore-$$-$1" "$@"
+        }
+        ;;
+    esac
+    images | grep -qxF -- "$image" || image=$(images | grep '/etcd:' | sort -V | tail -n 1)
+    [ -n "$image" ] || boot_fail "this host has no etcd image" "run \`boot apply --only images.pull\`"
+    # etcd 3.6 restores only with etcdutl, which older images lack.
+    tool=etcdutl
+    in_image etcdutl version >/dev/null 2>&1 || tool=etcdctl
+    in_image $tool snapshot restore /restore/snapshot.db --data-dir /restore/data "$@"
+    rm "$staged/snapshot.db"
+    sync -f "$staged"
+}
+
+# boot_stop_control_plane NODE. Other pods go on running. The caches of these four would be
+# ahead of the restored data.
+boot_stop_control_plane() {
+    ! systemctl cat kubelet >/dev/null 2>&1 || systemctl stop kubelet
+    for name in kube-controller-manager kube-scheduler kube-apiserver etcd; do
+        for logs in "/var/log/pods/kube-system_$name-$1_"*; do
+            [ -e "$logs" ] || continue
+            grep -lsF "pod${logs##*_}" /proc/[0-9]*/cgroup | cut -d / -f 3 | while read -r pid; do
+                kill -KILL "$pid" 2>/dev/null || true
+            done
+        done
+    done
+    tries=0
+    while find /proc/[0-9]*/fd -lname '*/member/snap/db' -exec stat -L -c %d:%i {} + 2>/dev/null |
+        grep -qxF "$(stat -c %d:%i "$data/member/snap/db" 2>/dev/null || echo none)"; do
+        tries=$((tries + 1))
+        [ $tries -lt 60 ] || boot_fail "etcd still has its data open 30 seconds after it was stopped"
+        sleep 0.5
+    done
+}
+
+# boot_set_aside NAME
+boot_set_aside() {
+    [ ! -d "$data/member" ] || mv -T "$data/member" "$data/$1"
+}
+
+# boot_swap_data NAME
+boot_swap_data() {
+    [ -d "$staged/data/member" ] || boot_fail "the unpacked snapshot is gone"
+    boot_set_aside "$1"
+    mv -T "$staged/data/member" "$data/member"
+    rmdir "$staged/data" "$staged"
+    sync "$data"
+}
+
+# boot_start_control_plane URL
+boot_start_control_plane() {
+    systemctl start kubelet
+    began=$(date +%s)
+    until boot_etcd /health -m 3 2>/dev/null | grep -q '"health":"true"' &&
+        curl -gsk -m 3 --noproxy '*' -o /dev/null -w '%{http_code}' "$1" | grep -qE '200|401|403'; do
+        [ $(($(date +%s) - began)) -lt 300 ] || boot_fail "etcd and $1 were not ready within 5 minutes" \
+            "see /var/log/pods on the host; the data from before the restore is in $data/replaced-*"
+        sleep 1
+    done
+}

@@ -1,0 +1,200 @@
+//! One control plane's part in a restore.
+
+use std::fs::File as LocalFile;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use crate::config::Config;
+use crate::engine::{Cluster, File, Machine};
+use crate::error::{Cause, Error, Result};
+use crate::host::etcd::{self, Archive};
+use crate::host::{Record, Remote, Script};
+use crate::ops::fleet::Found;
+use crate::ops::procedure::Act;
+use crate::ops::reset;
+use crate::shell::{emit, join, quote};
+
+const LIMIT: Duration = Duration::from_secs(15 * 60);
+const STALL_LIMIT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy)]
+pub struct Seat<'a> {
+    pub config: &'a Config,
+    pub machine: &'a Machine,
+    pub found: &'a Found,
+}
+
+impl<'a> Seat<'a> {
+    pub fn data(&self) -> &'a str {
+        let etcd = self.config.kubeadm.cluster.get("etcd");
+        etcd.and_then(|etcd| etcd["local"]["dataDir"].as_str())
+            .unwrap_or(etcd::DATA)
+    }
+
+    /// As in `--initial-cluster`.
+    pub fn peer(&self) -> String {
+        format!("{}={}", self.found.node.name, self.peer_url())
+    }
+
+    fn peer_url(&self) -> String {
+        format!(
+            "https://{}",
+            std::net::SocketAddr::new(self.found.node.address, 2380)
+        )
+    }
+
+    fn script(&self, command: &str, body: &str) -> Script {
+        let (data, functions) = (quote(self.data()), include_str!("restore.sh"));
+        let body = format!("data={data}\n{}\n{functions}\n{body}", etcd::FUNCTIONS);
+        Script::new(command, body).detached(LIMIT)
+    }
+
+    /// `shared` are the arguments that every member is restored with.
+    pub fn unpack(self, archive: &'a Archive, sha256: &str, shared: &str) -> Act<'a> {
+        let socket =
+            reset::setting(&self.found.facts, reset::SOCKET).or(self.config.cri_socket.as_deref());
+        let (name, url) = (&self.found.node.name, self.peer_url());
+        let own = [
+            sha256,
+            socket.unwrap_or(reset::CONTAINERD),
+            "--name",
+            name,
+            "--initial-advertise-peer-urls",
+            &url,
+        ];
+        let script = self.script(
+            "etcdutl snapshot restore",
+            &format!("boot_unpack_snapshot {} {shared}", join(own)),
+        );
+        let work = async move {
+            let remote = self.machine.remote().await?;
+            upload(
+                &remote,
+                &archive.snapshot,
+                &format!("{}/boot-restore", self.data()),
+            )
+            .await?;
+            remote.run(&script).await
+        };
+        Act::new(
+            self.machine.label(),
+            "unpack the snapshot beside the data in use",
+            work,
+        )
+    }
+
+    pub fn stop(self) -> Act<'a> {
+        let body = format!("boot_stop_control_plane {}", quote(&self.found.node.name));
+        let summary = "stop the kubelet, etcd, the API server and the controllers";
+        Act::script(
+            self.machine,
+            summary,
+            self.script("stop the control plane", &body),
+        )
+    }
+
+    /// With `founds`, the host is left as one whose `kubeadm init` was cut short, which `apply`
+    /// finishes on top of the data.
+    pub fn swap(self, archive: &Archive, aside: &str, founds: Option<&Record>) -> Act<'a> {
+        let mut body = self.encryption(archive, aside);
+        if let Some(record) = founds {
+            let record = emit(format!("{:#}\n", serde_json::json!(record)));
+            body += &format!(
+                "echo init | boot_write /var/lib/boot/attempt 600\n{record} | boot_write {} 600\n",
+                Record::PATH
+            );
+        }
+        body += &format!("boot_swap_data {aside}");
+        let summary = format!(
+            "put the snapshot in place, keeping any present data as {}/{aside}",
+            self.data()
+        );
+        Act::script(
+            self.machine,
+            summary,
+            self.script("replace etcd's data", &body),
+        )
+    }
+
+    /// For a host that is not a member, and will join the restored cluster.
+    pub fn clear(self, archive: &Archive, aside: &str) -> Option<Act<'a>> {
+        let mut body = self.encryption(archive, aside);
+        if self.found.facts.has_control_plane_state() {
+            // It was joining the old etcd cluster.
+            body += &format!(
+                "rm -f /etc/kubernetes/manifests/etcd.yaml\nboot_set_aside {aside}\necho join | boot_write /var/lib/boot/attempt 600"
+            );
+        }
+        let script = self.script("make ready to join", &body);
+        (!body.is_empty()).then(|| {
+            Act::script(
+                self.machine,
+                "make it ready to join the restored cluster",
+                script,
+            )
+        })
+    }
+
+    pub fn start(self) -> Act<'a> {
+        let url = format!(
+            "{}/readyz",
+            Cluster::api_url(self.config, self.found.node.address)
+        );
+        let script = self.script(
+            "systemctl start kubelet",
+            &format!("boot_start_control_plane {}", quote(url)),
+        );
+        Act::script(
+            self.machine,
+            "start the kubelet, and wait for etcd and the API",
+            script,
+        )
+    }
+
+    /// The snapshot's Secrets can be read only with the keys of its own time.
+    fn encryption(&self, archive: &Archive, aside: &str) -> String {
+        let Some((path, bytes)) = archive
+            .about
+            .encryption_path
+            .as_ref()
+            .zip(archive.encryption.as_deref())
+        else {
+            return String::new();
+        };
+        let (old, kept) = (quote(path), quote(format!("{path}.{aside}")));
+        format!(
+            "if ! {} | cmp -s - {old}; then
+                [ ! -e {old} ] || {{
+                    cp -p {old} {kept}
+                    printf '@warning %s had other keys, now in %s; update its source before the next apply\\n' {old} {kept}
+                }}
+                {}
+            fi\n",
+            emit(bytes),
+            File::new(path, bytes).secret().script(),
+        )
+    }
+}
+
+async fn upload(remote: &Remote, snapshot: &LocalFile, folder: &str) -> Result<()> {
+    const UNREADABLE: &str = "cannot read the unpacked snapshot";
+    let folder = quote(folder);
+    let script = format!(
+        "set -e; umask 077; rm -rf --one-file-system {folder}; mkdir -p {folder}; cat >{folder}/snapshot.db"
+    );
+    let mut process = remote.connection.spawn(&script).await?;
+    let size = snapshot.metadata().or_failed(UNREADABLE)?.len();
+    let (mut sent, mut buffer) = (0, vec![0; 1 << 18]);
+    // Hosts share the file, so each reads at an offset of its own.
+    while let read @ 1.. = snapshot.read_at(&mut buffer, sent).or_failed(UNREADABLE)? {
+        let send = tokio::time::timeout(STALL_LIMIT, process.send(&buffer[..read]));
+        send.await
+            .or_failed("the upload of the snapshot stalled")??;
+        sent += read as u64;
+        remote.report.progress("snapshot", sent, Some(size));
+    }
+    match process.wait(STALL_LIMIT).await? {
+        ended if ended.status == 0 => Ok(()),
+        ended => Err(Error::failed("cannot upload the snapshot").because(ended.stderr.trim())),
+    }
+}

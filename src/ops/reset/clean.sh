@@ -162,7 +162,8 @@ boot_reset() {
         clean_network
         delete_kubernetes "$2"
     fi
-    rmdir /etc/cni/net.d /etc/cni /opt/cni/bin /opt/cni /etc/containerd 2>/dev/null || true
+    rmdir /etc/cni/net.d /etc/cni /opt/cni/bin /opt/cni /etc/containerd \
+        /opt/containerd/bin /opt/containerd/lib /opt/containerd 2>/dev/null || true
     run_undo_scripts
     rm -f "$boot_run"/restart/*
     sync -f /etc /var/lib

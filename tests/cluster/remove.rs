@@ -34,76 +34,6 @@ const TRACES: &str = "ls -d /var/lib/boot /var/lib/etcd /var/lib/containerd /opt
     cat /proc/[0-9]*/comm 2>/dev/null | grep -E 'kube|containerd|pause|etcd|keepalived' || true
     iptables-save 2>/dev/null | grep KUBE- || true";
 
-#[test]
-#[ignore = "needs the lab"]
-fn a_worker_leaves_and_the_cluster_is_reset() {
-    let lab = Lab::up("remove", "cp1 w1");
-    let before = lab.sh("w1", TRACES);
-    lab.sh("w1", "mkdir /etc/kubernetes; echo mine >/etc/kubernetes/own; echo '# mine' >/etc/modules-load.d/boot.conf");
-    lab.set("schedule_on_control_plane = true");
-    lab.list("cp1 w1");
-    lab.boot("apply").ok();
-    assert_eq!(states(&lab), ["cp1 Ready healthy", "w1 Ready -"]);
-    mistakes_are_refused(&lab);
-    a_budget_stops_the_drain(&lab);
-
-    let volume = "/var/lib/kubelet/pods/0/volumes/a b";
-    lab.sh("w1", &format!(
-        "mkdir -p /var/data/idle '{volume}' '{volume}2'; echo kept | tee /var/data/file /var/data/idle/file
-        mount --bind /var/data '{volume}'; mount --bind /var/data/idle '{volume}2'
-        systemd-run --unit busy -p WorkingDirectory='{volume}' sleep 900"
-    ));
-    lab.boot("node remove w1 --allow remove")
-        .ok()
-        .says("a b is busy")
-        .says("/etc/kubernetes still holds: own");
-    assert_eq!(
-        lab.sh("w1", &format!("cat '{volume}/file' /var/data/idle/file")),
-        "kept\nkept"
-    );
-    assert_eq!(
-        lab.sh(
-            "w1",
-            "cat /etc/kubernetes/own /etc/modules-load.d/boot.conf"
-        ),
-        "mine\n# mine"
-    );
-    assert_eq!(lab.sh("w1", TRACES), before);
-    assert_eq!(states(&lab), ["cp1 Ready healthy"]);
-    lab.sh("w1", &format!("systemctl stop busy; umount '{volume}'"));
-    lab.boot("node join --target w1").ok();
-
-    lab.sh("cp1", "systemctl stop kubelet; pkill -KILL kube-apiserver");
-    assert_eq!(states(&lab), ["cp1 unknown healthy", "w1 unknown -"]);
-    assert_eq!(
-        lab.json("node reset --target w1 --yes").ok().steps(),
-        ["w1 node.clean"]
-    );
-    assert_eq!(
-        lab.json("node reset --target w1").ok().summary()["changed"],
-        0
-    );
-    let ca = lab.read("pki/ca.crt");
-    lab.boot("cluster reset").exits(2).says("--allow reset");
-    lab.boot("cluster reset --yes").ok();
-    assert_eq!(lab.sh("cp1", TRACES), before);
-    lab.sh(
-        "cp1",
-        "test ! -e /etc/kubernetes && test ! -e /var/lib/kubelet",
-    );
-    let mut kept = std::fs::read_dir(lab.folder.join("backups")).unwrap();
-    assert!(kept.any(|entry| {
-        std::fs::read_to_string(entry.as_ref().unwrap().path().join("pki/ca.crt"))
-            .is_ok_and(|text| text == ca)
-    }));
-    assert!(
-        lab.json("plan")
-            .ok()
-            .steps()
-            .contains(&"cp1 kubeadm.init".to_owned())
-    );
-}
-
 fn mistakes_are_refused(lab: &Lab) {
     let plan = lab.json("node remove w1 --dry-run").ok().steps();
     assert_eq!(
@@ -177,4 +107,78 @@ fn a_folder_forgets_a_cluster_whose_hosts_are_blank() {
     lab.boot("cluster reset --yes")
         .exits(1)
         .says("every listed host");
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn a_worker_leaves_and_the_cluster_is_reset() {
+        let lab = Lab::up("remove", "cp1 w1");
+        let before = lab.sh("w1", TRACES);
+        lab.sh("w1", "mkdir /etc/kubernetes; echo mine >/etc/kubernetes/own; echo '# mine' >/etc/modules-load.d/boot.conf");
+        lab.set("schedule_on_control_plane = true");
+        lab.list("cp1 w1");
+        lab.boot("apply").ok();
+        assert_eq!(states(&lab), ["cp1 Ready healthy", "w1 Ready -"]);
+        mistakes_are_refused(&lab);
+        a_budget_stops_the_drain(&lab);
+
+        let volume = "/var/lib/kubelet/pods/0/volumes/a b";
+        lab.sh("w1", &format!(
+        "mkdir -p /var/data/idle '{volume}' '{volume}2'; echo kept | tee /var/data/file /var/data/idle/file
+        mount --bind /var/data '{volume}'; mount --bind /var/data/idle '{volume}2'
+        systemd-run --unit busy -p WorkingDirectory='{volume}' sleep 900"
+    ));
+        lab.boot("node remove w1 --allow remove")
+            .ok()
+            .says("a b is busy")
+            .says("/etc/kubernetes still holds: own");
+        assert_eq!(
+            lab.sh("w1", &format!("cat '{volume}/file' /var/data/idle/file")),
+            "kept\nkept"
+        );
+        assert_eq!(
+            lab.sh(
+                "w1",
+                "cat /etc/kubernetes/own /etc/modules-load.d/boot.conf"
+            ),
+            "mine\n# mine"
+        );
+        assert_eq!(lab.sh("w1", TRACES), before);
+        assert_eq!(states(&lab), ["cp1 Ready healthy"]);
+        lab.sh("w1", &format!("systemctl stop busy; umount '{volume}'"));
+        lab.boot("node join --target w1").ok();
+
+        lab.sh("cp1", "systemctl stop kubelet; pkill -KILL kube-apiserver");
+        assert_eq!(states(&lab), ["cp1 unknown healthy", "w1 unknown -"]);
+        assert_eq!(
+            lab.json("node reset --target w1 --yes").ok().steps(),
+            ["w1 node.clean"]
+        );
+        assert_eq!(
+            lab.json("node reset --target w1").ok().summary()["changed"],
+            0
+        );
+        let ca = lab.read("pki/ca.crt");
+        lab.boot("cluster reset").exits(2).says("--allow reset");
+        lab.boot("cluster reset --yes").ok();
+        assert_eq!(lab.sh("cp1", TRACES), before);
+        lab.sh(
+            "cp1",
+            "test ! -e /etc/kubernetes && test ! -e /var/lib/kubelet",
+        );
+        let mut kept = std::fs::read_dir(lab.folder.join("backups")).unwrap();
+        assert!(kept.any(|entry| {
+            std::fs::read_to_string(entry.as_ref().unwrap().path().join("pki/ca.crt"))
+                .is_ok_and(|text| text == ca)
+        }));
+        assert!(
+            lab.json("plan")
+                .ok()
+                .steps()
+                .contains(&"cp1 kubeadm.init".to_owned())
+        );
+    }
 }

@@ -128,7 +128,10 @@ impl<'a> Leaver<'a> {
             return Err(self.alive("its etcd member is healthy"));
         }
         etcd::check_removal(&roll, member)?;
-        Ok(Some(member.clone()))
+        Err(Error::usage(format!(
+            "{} is an etcd member, which boot does not remove",
+            self.label
+        )))
     }
 
     async fn refuse_endpoint(&self, witness: &Remote, endpoint: &Endpoint) -> Result<()> {

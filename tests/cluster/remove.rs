@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::lab::Lab;
+use crate::lab::{Lab, eventually};
 
 /// Each node of `boot status` as `NAME STATE ETCD`.
 pub fn states(lab: &Lab) -> Vec<String> {
@@ -17,6 +17,15 @@ pub fn states(lab: &Lab) -> Vec<String> {
         .iter()
         .map(line)
         .collect()
+}
+
+#[track_caller]
+pub fn await_states(lab: &Lab, wanted: &[&str]) {
+    eventually(&format!("the status is {wanted:?}"), 180, || {
+        let seen = states(lab);
+        println!("{seen:?}");
+        seen == wanted
+    });
 }
 
 const TRACES: &str = "ls -d /var/lib/boot /var/lib/etcd /var/lib/containerd /opt/cni /etc/cni \
@@ -39,6 +48,12 @@ fn mistakes_are_refused(lab: &Lab) {
     lab.boot("node remove w1 --allow reset")
         .exits(2)
         .says("--allow remove");
+    lab.boot("node remove w1 --dead --yes")
+        .exits(2)
+        .says("not dead");
+    lab.boot("node remove w9 --dead --yes")
+        .exits(2)
+        .says("has a node w9");
     lab.boot("node remove cp1 --yes")
         .exits(1)
         .says("last control plane");

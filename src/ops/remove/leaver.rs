@@ -128,10 +128,7 @@ impl<'a> Leaver<'a> {
             return Err(self.alive("its etcd member is healthy"));
         }
         etcd::check_removal(&roll, member)?;
-        Err(Error::usage(format!(
-            "{} is an etcd member, which boot does not remove",
-            self.label
-        )))
+        Ok(Some(member.clone()))
     }
 
     async fn refuse_endpoint(&self, witness: &Remote, endpoint: &Endpoint) -> Result<()> {

@@ -30,9 +30,6 @@ pub struct Request {
 }
 
 pub async fn remove(env: &Env, config: &Config, request: &Request) -> Result<()> {
-    if request.dead {
-        return Err(Error::usage("boot does not remove a dead node"));
-    }
     let name = request.name.trim().to_lowercase();
     let mut index = config.hosts.iter().position(|host| host.label() == name);
     if index.is_none() {

@@ -36,9 +36,6 @@ pub async fn restore(
         .unless_interrupted(backup::open(env, path, identity))
         .await?;
     let pin = admit(env, config, &archive)?;
-    if config.control_planes().count() > 1 {
-        return Err(Error::usage("boot restores onto one control plane only"));
-    }
     let planes = (0..config.hosts.len()).filter(|at| config.hosts[*at].role == Role::ControlPlane);
     let (planes, access) = (Vec::from_iter(planes), env.access(config, dry_run));
     let fleet = env

@@ -20,6 +20,10 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
     let task = || Join {
         attempt: Attempt::new(context),
         maybe_registered: facts.record.is_some() || context.registered().is_some(),
+        lacks_etcd: context.is_control_plane()
+            && etcd::is_local(context.config)
+            && !facts.exists("/var/lib/etcd/member"),
+        registered: context.registered().is_some(),
         etcd_added: facts.attempt.is_some() && context.is_control_plane(),
     };
     Ok((!facts.is_member())
@@ -31,6 +35,9 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
 struct Join {
     attempt: Attempt,
     maybe_registered: bool,
+    registered: bool,
+    /// So a member in its name or at its address is one from before it was wiped.
+    lacks_etcd: bool,
     /// An earlier attempt may have added an etcd member that cannot be healthy until this one ends.
     etcd_added: bool,
 }
@@ -44,7 +51,11 @@ impl Task for Join {
         } else {
             "worker"
         };
-        vec![Change::new(format!("join {} as a {role}", record.endpoint))]
+        let stale = (self.registered && self.lacks_etcd).then(|| {
+            Change::new("replace any stale etcd member of its own, after a snapshot in backups/")
+        });
+        let join = Change::new(format!("join {} as a {role}", record.endpoint));
+        stale.into_iter().chain([join]).collect()
     }
 
     async fn run(&self, session: &Session<'_>) -> Result<()> {
@@ -78,6 +89,11 @@ impl Task for Join {
                 .run(&Script::new(format!("curl {url}"), body)),
         )
         .await?;
+        if self.lacks_etcd {
+            let witness = run.api.machine().await?.remote().await?;
+            let own = (record.name.as_str(), Some(session.node.address));
+            etcd::remove_stale(&witness, &run.cluster.folder, own, self.etcd_added).await?;
+        }
         if self.maybe_registered {
             make_way(&kube, &record.name).await?;
         }

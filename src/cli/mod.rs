@@ -3,6 +3,7 @@
 mod addon;
 mod app;
 mod apply;
+mod cert;
 mod cluster;
 mod etcd;
 mod flags;
@@ -45,6 +46,9 @@ enum Command {
     Plan(apply::Plan),
     Apply(apply::Apply),
     Status(status::Args),
+    /// Inspect certificates
+    #[command(subcommand)]
+    Cert(cert::Command),
     Kubeconfig(kubeconfig::Args),
     Render(render::Args),
     Steps(steps::Args),
@@ -67,6 +71,7 @@ impl Command {
             Self::Plan(args) => args.run(app).await,
             Self::Apply(args) => args.run(app).await,
             Self::Status(args) => args.run(app).await,
+            Self::Cert(command) => command.run(app).await,
             Self::Kubeconfig(args) => args.run(app).await,
             Self::Render(args) => args.run(app).await,
             Self::Steps(args) => args.run(app),

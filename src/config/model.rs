@@ -37,7 +37,6 @@ pub struct Config {
     pub swap: Swap,
     pub firewall: Firewall,
     pub selinux: Selinux,
-    pub os_updates: bool,
     pub max_unavailable: Window,
     pub ssh: Ssh,
     pub network: Network,
@@ -56,6 +55,14 @@ pub struct Config {
     pub kubelet: Table,
     pub kube_proxy: Table,
     pub kubeadm: Kubeadm,
+}
+
+impl Config {
+    /// Whether each control plane runs a member of etcd.
+    pub fn has_own_etcd(&self) -> bool {
+        let etcd = self.kubeadm.cluster.get("etcd");
+        etcd.is_none_or(|etcd| etcd["external"].is_null())
+    }
 }
 
 /// `HOST[:PORT]`; the port defaults to 6443. Displays with its port, and IPv6 in brackets.

@@ -42,9 +42,7 @@ pub struct Cluster {
     pub firewall: Firewall,
     /// What to do about SELinux.
     pub selinux: Selinux,
-    /// Turn on the distribution's automatic updates.
-    pub os_updates: bool,
-    /// How many workers an upgrade may disrupt at once.
+    /// How many workers a change may disrupt at once.
     pub max_unavailable: Option<Scalar>,
     pub ssh: Ssh,
     pub network: Network,

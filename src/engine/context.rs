@@ -11,7 +11,7 @@ use time::OffsetDateTime;
 use super::Node;
 use crate::addons::{self, Addon};
 use crate::config::{Cni, Config, Endpoint, FileEntry, Folder, Host, Lock, Role};
-use crate::host::Facts;
+use crate::host::{Facts, Record};
 use crate::kube;
 use crate::pki::{Certificate, Store};
 use crate::release::{self, Minor, Versions};
@@ -150,7 +150,24 @@ impl Cluster {
     }
 }
 
+impl View {
+    /// The records of the control planes that have joined.
+    pub fn member_planes(&self) -> impl Iterator<Item = &Record> {
+        let members = self.peers.iter().filter(|peer| peer.facts.is_member());
+        let records = members.filter_map(|peer| peer.facts.record.as_ref());
+        records.filter(|record| record.control_plane)
+    }
+}
+
 impl Context<'_> {
+    /// The host's record, once it has joined.
+    pub fn member(&self) -> Option<&Record> {
+        self.facts
+            .record
+            .as_ref()
+            .filter(|_| self.facts.is_member())
+    }
+
     pub fn is_control_plane(&self) -> bool {
         self.host.role == Role::ControlPlane
     }

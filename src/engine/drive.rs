@@ -99,7 +99,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    async fn look(&mut self) -> Result<()> {
+    pub async fn look(&mut self) -> Result<()> {
         let facts = self.machine.look().await?;
         if self.was_taken_over(&facts) {
             return Err(Error::failed(

@@ -154,6 +154,12 @@ impl Playbook {
         copy
     }
 
+    /// A copy that lacks the named steps.
+    pub fn without(&self, names: &[&str]) -> Self {
+        let kept = self.steps().map(Step::name);
+        self.narrowed(&Vec::from_iter(kept.filter(|name| !names.contains(name))))
+    }
+
     /// Puts a user's step beside the one it names. False if this playbook lacks that one.
     pub fn insert(&mut self, step: &UserStep) -> bool {
         let (Place::Before(anchor) | Place::After(anchor)) = &step.place;

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use time::OffsetDateTime;
 
+use super::InForce;
 use super::record::{Attempt, Record};
 use super::sections::Sections;
 use crate::error::{Error, Result};
@@ -56,6 +57,7 @@ pub struct Facts {
     pub ca: Option<Certificate>,
     pub kubelet_ca: Option<Certificate>,
     pub kubelet_cert: Option<Certificate>,
+    pub in_force: InForce,
     /// A long action of an earlier run is still going.
     pub busy: bool,
     /// Whether this host has an API server of its own that is ready.
@@ -85,7 +87,7 @@ pub struct UnitState {
 }
 
 impl Facts {
-    pub const PROBE: &str = include_str!("sh/facts.sh");
+    pub const PROBE: &str = concat!(include_str!("sh/in_force.sh"), include_str!("sh/facts.sh"));
 
     /// `asked` and `answered` are the workstation's times around the probe.
     pub fn parse(output: &str, asked: OffsetDateTime, answered: OffsetDateTime) -> Result<Self> {
@@ -104,6 +106,7 @@ impl Facts {
         let set = |name: &str| sections.lines(name).map(str::to_owned).collect();
         let certificate = |name: &str| Certificate::parse(sections.get(name)?.as_bytes()).ok();
         let clock = word("time", 0).parse().unwrap_or(asked.unix_timestamp());
+        let in_force = InForce::parse(&sections);
         Ok(Self {
             hostname: word("uname", 0).to_owned(),
             kernel: word("uname", 1).to_owned(),
@@ -161,6 +164,7 @@ impl Facts {
             busy: sections.text("busy") == "yes",
             // With anonymous requests turned off, a refusal is the best sign of life.
             api_ready: matches!(word("api", 1), "200" | "401" | "403"),
+            in_force,
         })
     }
 

@@ -4,6 +4,7 @@ pub mod certificates;
 mod distro;
 pub mod etcd;
 mod facts;
+mod in_force;
 mod lock;
 mod observe;
 mod record;
@@ -13,6 +14,7 @@ mod shared_pki;
 
 pub use distro::{Family, Helper};
 pub use facts::{Address, Facts, Os, UnitState};
+pub use in_force::InForce;
 pub use lock::{Holder, HostLock, LockMode};
 pub use observe::{FileState, Installed, Observed, Queries, sysctl_path};
 pub use record::{Attempt, Record};

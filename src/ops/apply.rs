@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 use super::fleet::Fleet;
 use super::membership::{self, Candidate};
 use super::rollout::Rollout;
-use super::{Env, hosted, resolve, view};
+use super::{Env, hosted, reconfigure, resolve, view};
 use crate::addons;
 use crate::config::{Config, Host, Role, user_steps};
 use crate::engine::{Access, Cluster, Filter, Run};
@@ -77,6 +77,7 @@ pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> 
             Ok((run.await?, None))
         };
         let (run, founder) = env.unless_interrupted(prepared).await?;
+        reconfigure::check(&run, &fleet)?;
         Rollout::new(env, &run, &fleet, &playbooks, request, founder)
             .run()
             .await

@@ -3,6 +3,7 @@
 pub mod addon_list;
 pub mod apply;
 pub mod backup;
+pub mod cert;
 pub mod consent;
 mod fleet;
 pub mod hosted;
@@ -11,6 +12,7 @@ pub mod lock_update;
 mod membership;
 pub mod node;
 mod procedure;
+mod reconfigure;
 mod registered;
 pub mod remove;
 pub mod render;

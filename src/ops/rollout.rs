@@ -1,11 +1,15 @@
 //! Plans every selected host and, unless it is a dry run, drives them all at once.
 
+mod gates;
+mod turns;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::FutureExt;
 use futures::future::join_all;
 
+use self::turns::Entry;
 use super::Env;
 use super::apply::Request;
 use super::fleet::{ControlPlane, Fleet, Found, Worker};
@@ -28,6 +32,7 @@ pub struct Rollout<'a> {
     lead: Option<&'a str>,
     courier: Option<&'a str>,
     failures: AtomicUsize,
+    latecomer: tokio::sync::Mutex<()>,
 }
 
 impl<'a> Rollout<'a> {
@@ -67,6 +72,7 @@ impl<'a> Rollout<'a> {
             lead: lead.or(courier.filter(|_| view.hosted.is_some())),
             courier,
             failures: AtomicUsize::new(0),
+            latecomer: tokio::sync::Mutex::new(()),
         }
     }
 
@@ -86,6 +92,16 @@ impl<'a> Rollout<'a> {
                 .map(|(plane, playbook)| self.plan(&plane.machine, plane.found.clone(), playbook)),
         )
         .await;
+        if self.needs_turns() {
+            let planes = planes.iter().zip(plans).map(|((plane, _), planned)| Entry {
+                machine: plane.machine.clone(),
+                planned,
+            });
+            let workers = join_all(fleet.workers.iter().map(|w| self.plan_worker(w))).await;
+            let ended = self.roll(planes.chain(workers).collect()).await;
+            self.delete_tokens().await;
+            return ended;
+        }
         if !self.request.dry_run {
             if self.founder.is_some() && plans.iter().any(Result::is_err) {
                 run.stop("a control plane cannot be used, so no cluster was started");
@@ -145,7 +161,7 @@ impl<'a> Rollout<'a> {
         chosen
     }
 
-    async fn worker(&self, worker: &Worker) {
+    async fn plan_worker(&self, worker: &Worker) -> Entry<'_> {
         let found = self.run.unless_stopped(self.fleet.worker(worker)).await;
         if let Ok(found) = &found
             && !self
@@ -161,7 +177,17 @@ impl<'a> Rollout<'a> {
         let planned = self
             .plan(&worker.machine, found, &self.playbooks.join_worker)
             .await;
-        self.finish(&worker.machine, planned).await;
+        Entry {
+            machine: worker.machine.clone(),
+            planned,
+        }
+    }
+
+    async fn worker(&self, worker: &Worker) {
+        match self.plan_worker(worker).await {
+            entry if entry.takes_a_turn() => self.roll_alone(entry).await,
+            entry => self.finish(&worker.machine, entry.planned).await,
+        }
         let _ = self
             .run
             .unless_stopped(worker.machine.close().map(Ok))

@@ -132,20 +132,20 @@ impl Task for Issue {
 
 fn configure(context: &Context) -> Result<Vec<Resource>> {
     let unit = template::builtin("host/kubelet.service", &json!({}))?;
-    let patch = format!(
-        "{}/kubeletconfiguration0boot+merge.yaml",
-        documents::patches_folder(context)
-    );
     Ok(vec![
         File::new("/etc/systemd/system/kubelet.service", unit)
             .restarts("kubelet")
             .into(),
-        File::new(
-            patch,
-            template::to_yaml(&[documents::kubelet_patch(context)]),
-        )
-        .into(),
+        patch_file(context).into(),
     ])
+}
+
+pub(super) fn patch_file(context: &Context) -> File {
+    let folder = documents::patches_folder(context);
+    File::new(
+        format!("{folder}/kubeletconfiguration0boot+merge.yaml"),
+        template::to_yaml(&[documents::kubelet_patch(context)]),
+    )
 }
 
 fn enable(context: &Context) -> Result<Vec<Resource>> {

@@ -19,6 +19,7 @@ mod packages;
 mod pki;
 mod playbooks;
 pub mod preflight;
+pub mod reconfigure;
 mod security;
 mod swap;
 mod vip;
@@ -54,9 +55,16 @@ fn all() -> Vec<Step> {
         preflight::STEPS,
         security::STEPS,
         swap::STEPS,
+        reconfigure::STEPS,
         vip::STEPS,
     ]
     .concat()
+}
+
+/// Whether the host is a member with work that restarts what it runs.
+pub fn may_disrupt(context: &Context) -> bool {
+    let mut declared = reconfigure::STEPS.iter().map(|s| s.declare(context));
+    declared.any(|resources| resources.is_ok_and(|resources| !resources.is_empty()))
 }
 
 /// The pinned version of `artifact` for this host.

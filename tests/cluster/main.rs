@@ -15,6 +15,7 @@ mod networks;
 mod networks_access;
 mod preflight;
 mod remove;
+mod reconfigure;
 mod render;
 mod runtime;
 #[path = "../support/mod.rs"]

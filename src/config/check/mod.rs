@@ -100,7 +100,6 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
         swap: file.swap,
         firewall: file.firewall,
         selinux: file.selinux,
-        os_updates: file.os_updates,
         max_unavailable: optional(window, root, "max_unavailable", str::parse)?.unwrap_or_default(),
         files: files::convert(file.files, &root.at("files"), folder, &hosts)?,
         hooks: Hooks {

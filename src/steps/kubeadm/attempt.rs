@@ -9,6 +9,7 @@ use crate::engine::{Cluster, Context, Session};
 use crate::error::Result;
 use crate::host::{Record, Script};
 use crate::shell::{emit, join};
+use crate::steps::reconfigure::{SEAL, Settings, sealed_files};
 use crate::steps::{hooks, network, pending};
 use crate::template::to_yaml;
 
@@ -36,11 +37,12 @@ const LEFTOVERS: [&str; 14] = [
 pub struct Attempt {
     pub record: Record,
     ignored: Vec<String>,
+    sealed: Vec<String>,
     then_owed: Vec<&'static str>,
 }
 
 impl Attempt {
-    pub fn new(context: &Context) -> Self {
+    pub fn new(context: &Context) -> Result<Self> {
         let cluster = context.cluster;
         let mut ignored = cluster.ignored_checks.clone();
         ignored.extend(crate::steps::preflight::waived(context));
@@ -48,7 +50,10 @@ impl Attempt {
             ignored.extend(LEFTOVERS.map(str::to_owned));
             ignored.push(format!("Port-{}", Cluster::api_port(context.config)));
         }
-        let applied = documents::all(context);
+        let mut applied = documents::all(context);
+        if !context.duties.founder {
+            applied = Settings::published(context, applied.swap_remove(0)).documents();
+        }
         let configured = applied[0]["nodeRegistration"]["ignorePreflightErrors"].as_array();
         // kubeadm refuses `all` beside any other name.
         if configured.is_some_and(|names| names.contains(&json!("all"))) {
@@ -57,7 +62,8 @@ impl Attempt {
             ignored = vec!["all".to_owned()];
         }
         let has_hooks = !context.config.hooks.post_kubeadm.is_empty();
-        Self {
+        Ok(Self {
+            sealed: sealed_files(context)?,
             record: Record {
                 format: Record::FORMAT,
                 cluster_id: cluster.id.clone(),
@@ -74,7 +80,7 @@ impl Attempt {
                 .into_iter()
                 .chain(has_hooks.then_some(hooks::POST))
                 .collect(),
-        }
+        })
     }
 
     pub async fn run(
@@ -100,7 +106,8 @@ impl Attempt {
             .iter()
             .map(|work| format!(": >{}\n", pending(work)));
         let body = format!(
-            "{FUNCTIONS}
+            "{FUNCTIONS}\n{SEAL}
+            boot_succeeded() {{ boot_seal {sealed}; }}
             echo {verb} | boot_write /var/lib/boot/attempt 600
             {record} | boot_write {path} 600
             {owed}
@@ -108,6 +115,7 @@ impl Attempt {
             {config} | boot_kubeadm {verb} {arguments}",
             record = emit(format!("{:#}\n", json!(self.record))),
             path = Record::PATH,
+            sealed = join(&self.sealed),
             owed = owed.collect::<String>(),
             config = emit(to_yaml(&documents)),
             arguments = join(&arguments),

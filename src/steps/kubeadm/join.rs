@@ -17,8 +17,11 @@ use crate::shell::join;
 
 pub fn declare(context: &Context) -> Result<Vec<Resource>> {
     let facts = context.facts;
-    let task = || Join {
-        attempt: Attempt::new(context),
+    if facts.is_member() {
+        return Ok(Vec::new());
+    }
+    let task = Join {
+        attempt: Attempt::new(context)?,
         maybe_registered: facts.record.is_some() || context.registered().is_some(),
         lacks_etcd: context.is_control_plane()
             && etcd::is_local(context.config)
@@ -26,10 +29,7 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
         registered: context.registered().is_some(),
         etcd_added: facts.attempt.is_some() && context.is_control_plane(),
     };
-    Ok((!facts.is_member())
-        .then(|| Resource::task(task()))
-        .into_iter()
-        .collect())
+    Ok(vec![Resource::task(task)])
 }
 
 struct Join {

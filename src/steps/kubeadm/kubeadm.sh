@@ -1,7 +1,8 @@
 # shellcheck shell=sh disable=SC2154
 # Runs kubeadm so that its outcome is on the disk, whatever becomes of boot. Follows lib.sh.
 
-# boot_kubeadm init|join ARGUMENT..., with the configuration on stdin.
+# boot_kubeadm init|join ARGUMENT..., with the configuration on stdin. The caller defines
+# boot_succeeded, for what must be on the disk before the attempt counts as over.
 boot_kubeadm() {
     config=$boot_run/kubeadm.yaml
     log=$boot_state/kubeadm.log
@@ -24,6 +25,7 @@ boot_kubeadm() {
     fi
     # kubeadm does not flush its files, and they must be on the disk before the marker is gone.
     find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/*.* -type f -exec sync {} + || true
+    boot_succeeded
     rm -f "$boot_state/attempt" "$boot_state/attempt.error"
     sync "$boot_state"
 }

@@ -59,10 +59,10 @@ fn reset(context: &Context) -> Result<Vec<Resource>> {
 
 fn init(context: &Context) -> Result<Vec<Resource>> {
     let needed = context.duties.founder && !context.facts.is_member();
-    Ok(needed
-        .then(|| Resource::task(Init(Attempt::new(context))))
-        .into_iter()
-        .collect())
+    if !needed {
+        return Ok(Vec::new());
+    }
+    Ok(vec![Resource::task(Init(Attempt::new(context)?))])
 }
 
 struct Init(Attempt);

@@ -1,0 +1,44 @@
+//! `boot cert`.
+
+use super::{App, flags};
+use crate::config::Config;
+use crate::error::Result;
+use crate::ops::cert::{self, Expiry};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List when each certificate expires
+    #[command(after_help = "Example:\n  boot cert status --limit control-plane")]
+    Status {
+        /// Only these hosts: names, globs or roles; `!NAME` leaves one out
+        #[arg(long, short, value_name = "HOSTS")]
+        limit: Vec<String>,
+        #[command(flatten)]
+        ssh: flags::Ssh,
+    },
+}
+
+impl Command {
+    pub async fn run(self, app: &App) -> Result<()> {
+        let config = Config::load(&app.folder)?;
+        let Self::Status { limit, ssh } = self;
+        let env = app.env(&ssh)?;
+        let all = cert::status(&env, &config, &limit);
+        show(app, &env.unless_interrupted(all).await?);
+        Ok(())
+    }
+}
+
+fn show(app: &App, all: &[Expiry]) {
+    let host = |row: &Expiry| row.host.clone().unwrap_or("(folder)".to_owned());
+    let width = all.iter().map(|row| host(row).len()).max().unwrap_or(0);
+    for row in all {
+        let left = match row.days_left {
+            ..0 => "expired".to_owned(),
+            days => format!("{days} days"),
+        };
+        let (expires, file) = (&row.expires, &row.file);
+        let text = format!("{:width$}  {expires}  {left:>9}  {file}", host(row));
+        app.show("certificate", row, &text);
+    }
+}

@@ -1,0 +1,200 @@
+# shellcheck shell=sh disable=SC2154
+# Changes a member's settings, and puts the previous files back if it does not come back healthy.
+# Follows lib.sh, seal.sh and components.sh. The caller sets:
+#   config, kubelet_config  files of kubeadm documents
+#   kubelet                 non-empty to rewrite and restart the kubelet
+#   pods, forced            static pods to rewrite; those to restart even if their manifest stays
+#   certificates            kubeadm's names of the certificates to issue again
+#   etcd_data               etcd's folder
+#   publish, addons         non-empty to update the cluster's ConfigMaps; kubeadm's add-ons to update
+
+boot_previous=$boot_state/previous
+
+boot_generated() {
+    for pod in $pods; do echo "$boot_manifests/$pod.yaml"; done
+    for name in $certificates; do
+        stem=/etc/kubernetes/pki/$(echo "$name" | sed 's|^etcd-|etcd/|')
+        echo "$stem.crt $stem.key"
+    done
+    [ -z "$kubelet" ] || echo /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env
+}
+
+# boot_put_back FOLDER PATH...: restores each path of which FOLDER has a copy.
+boot_put_back() {
+    copies=$1
+    shift
+    for path; do
+        [ -e "$copies$path" ] || continue
+        cp -pT -- "$copies$path" "${path%/*}/.boot-new"
+        sync -- "${path%/*}/.boot-new"
+        mv -fT -- "${path%/*}/.boot-new" "$path"
+    done
+}
+
+boot_digest() { sha256sum "$boot_manifests/$1.yaml" 2>/dev/null || true; }
+
+# boot_replace NAME STAMP COMMAND...: runs a command that may rewrite the pod's manifest, then sees
+# that the pod runs with what is on the disk.
+boot_replace() {
+    name=$1 stamp=$2
+    shift 2
+    pids=$(boot_pids "$name")
+    before=$(boot_digest "$name")
+    [ -z "$stamp" ] || : >"$stamp"
+    "$@"
+    patience=
+    case " $forced " in *" $name "*) patience=0 ;; esac
+    [ "$before" = "$(boot_digest "$name")" ] || patience=25
+    if [ -n "$patience" ]; then
+        echo "@activity restarting $name"
+        # shellcheck disable=SC2086
+        boot_retire "$name" $patience $pids
+    fi
+    boot_await "$name" "$stamp"
+}
+
+boot_phase() {
+    kubeadm init phase "$@" >"$boot_run/phase.log" 2>&1 ||
+        boot_fail "kubeadm init phase $1 $2 failed: $({ grep -iv '^to see the stack' "$boot_run/phase.log" || true; } | tail -n 3 | tr '\n' ' ')"
+    cat "$boot_run/phase.log"
+}
+
+boot_kubectl() { kubectl --kubeconfig /etc/kubernetes/admin.conf --server "$server" --request-timeout 30s "$@"; }
+
+boot_change() {
+    for name in $certificates; do
+        stem=/etc/kubernetes/pki/$(echo "$name" | sed 's|^etcd-|etcd/|')
+        rm -f "$stem.crt" "$stem.key"
+        boot_phase certs "$name" --config "$config"
+    done
+    for pod in $pods; do
+        case $pod in
+        etcd) set -- etcd local ;;
+        *) set -- control-plane "${pod#kube-}" ;;
+        esac
+        echo "$pod" >>"$boot_run/touched"
+        boot_replace "$pod" "$boot_run/stamp" boot_phase "$@" --config "$config"
+    done
+    if [ -n "$kubelet" ]; then
+        echo kubelet >>"$boot_run/touched"
+        boot_phase kubelet-start --config "$kubelet_config"
+        boot_await_kubelet
+    fi
+    [ -z "$publish" ] || boot_publish
+}
+
+# Updates what later joins and upgrades read. kube-proxy goes first, since only it can be rejected.
+boot_publish() {
+    echo "@activity updating the cluster's ConfigMaps"
+    for addon in $addons; do
+        case $addon in
+        kube-proxy) boot_kube_proxy ;;
+        *) boot_phase addon "$addon" --config "$config" ;;
+        esac
+    done
+    echo published >>"$boot_run/touched"
+    boot_phase upload-config all --config "$config"
+}
+
+boot_proxy_settings() { boot_kubectl -n kube-system get configmap kube-proxy -o 'jsonpath={"{\"data\":"}{.data}{"}"}'; }
+
+# kube-proxy has no readiness probe, so without minReadySeconds a pod that exits counts as ready.
+boot_roll_kube_proxy() {
+    mark=$(date +%s%N)
+    boot_kubectl -n kube-system patch daemonset kube-proxy \
+        -p "{\"spec\":{\"minReadySeconds\":3,\"template\":{\"metadata\":{\"labels\":{\"boot-restart\":\"$mark\"}}}}}"
+}
+
+boot_kube_proxy() {
+    if [ ! -e "$boot_previous/kube-proxy" ]; then
+        boot_proxy_settings >"$boot_run/kube-proxy" || boot_fail "cannot read the ConfigMap kube-proxy"
+        boot_write "$boot_previous/kube-proxy" 600 <"$boot_run/kube-proxy"
+    fi
+    boot_phase addon kube-proxy --config "$config"
+    [ "$(boot_proxy_settings)" != "$(cat "$boot_previous/kube-proxy")" ] || return 0
+    echo kube-proxy >>"$boot_run/touched"
+    boot_roll_kube_proxy || boot_fail "cannot restart kube-proxy"
+    echo "@activity restarting kube-proxy, one node at a time"
+    deadline=$(($(date +%s) + 600))
+    until boot_kubectl -n kube-system rollout status daemonset kube-proxy --timeout 5s >/dev/null 2>&1; do
+        pod=$(boot_kubectl -n kube-system get pods -l "boot-restart=$mark" --no-headers | awk '$4 >= 2 { print $1; exit }')
+        if [ -n "$pod" ]; then
+            echo "@cause $pod keeps exiting"
+            boot_kubectl -n kube-system logs --tail 1 "$pod" | cut -c1-400 | sed 's/^/@cause /'
+            exit 1
+        fi
+        if [ "$(date +%s)" -ge $deadline ]; then
+            echo "@notice kube-proxy is still restarting after 10 minutes; it goes on by itself, unless a node is down"
+            break
+        fi
+    done
+}
+
+# boot_undo INPUT...
+boot_undo() {
+    echo "@activity putting the previous files back"
+    touched=" $(xargs <"$boot_run/touched") "
+    boot_put_back "$boot_state/sealed" "$@"
+    # shellcheck disable=SC2046
+    boot_put_back "$boot_previous" $(boot_generated | grep -v "^$boot_manifests/")
+    case $touched in *" kubelet "*) systemctl restart kubelet && boot_await_kubelet ;; esac
+    for pod in $pods; do
+        case $touched in *" $pod "*) ;; *) continue ;; esac
+        boot_replace "$pod" '' boot_put_back "$boot_previous" "$boot_manifests/$pod.yaml"
+    done
+    case $touched in *" published "*) exit 1 ;; esac
+    case $touched in *" kube-proxy "*)
+        boot_kubectl -n kube-system patch configmap kube-proxy --patch-file "$boot_previous/kube-proxy"
+        boot_roll_kube_proxy
+        ;;
+    esac
+}
+
+# boot_reconfigure INPUT...: the arguments are the user's files that the components read.
+boot_reconfigure() {
+    marker=$boot_state/pending/reconfigure
+    case " $pods " in *" etcd "*)
+        # Without its data, this manifest would start a second, empty cluster.
+        [ -d "$etcd_data/member" ] || boot_fail "etcd has no data in $etcd_data, so boot does not start it" \
+            "remove this control plane and join it again, or use \`boot etcd restore\`"
+        ;;
+    esac
+    # kubeadm only warns of a misspelt key, and then ignores it.
+    kubeadm config images list --config "$config" >"$boot_run/phase.log" 2>&1 ||
+        boot_fail "kubeadm rejects the settings: $(grep -iv '^to see the stack' "$boot_run/phase.log" | tail -n 3 | tr '\n' ' ')" "correct cluster.toml"
+    unknown=$(grep -o 'unknown field .*' "$boot_run/phase.log" | head -n 1)
+    [ -z "$unknown" ] || boot_fail "kubeadm does not know a key: $unknown" "correct cluster.toml"
+
+    # After a change that was cut short, the files from before that one are the ones that worked.
+    resumed=
+    [ ! -e "$marker" ] || resumed=yes
+    [ -n "$resumed" ] || rm -rf --one-file-system "$boot_previous"
+    mkdir -p "$boot_previous"
+    for path in $(boot_generated); do
+        [ ! -e "$path" ] || [ -e "$boot_previous$path" ] || cp -p --parents -- "$path" "$boot_previous"
+    done
+    find "$boot_previous" -exec sync {} +
+    : | boot_write "$marker" 600
+    : >"$boot_run/touched"
+
+    # Inside `if` or before `||`, a subshell would not stop at its first failure.
+    set +e
+    (
+        set -e
+        boot_change
+    )
+    status=$?
+    if [ $status -ne 0 ]; then
+        (
+            set -e
+            boot_undo "$@"
+        )
+        # shellcheck disable=SC2181
+        [ $? -eq 0 ] || boot_fail "the previous files are back, but that did not mend everything" \
+            "correct cluster.toml and run the same command again; copies of the previous files are in $boot_previous"
+        [ -n "$resumed" ] || rm -f "$marker"
+        boot_fail "the previous files are back, and this host is healthy again" "correct cluster.toml, then run the same command again"
+    fi
+    set -e
+    for path in $(boot_generated); do [ ! -e "$path" ] || sync -- "$path"; done
+}

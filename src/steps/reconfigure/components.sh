@@ -1,0 +1,108 @@
+# shellcheck shell=sh disable=SC2154
+# Restarts the kubelet and the static pods, and waits until they are healthy. It finds pods by their
+# processes, which works with any runtime and with the API down. Follows lib.sh.
+
+boot_manifests=/etc/kubernetes/manifests
+
+# boot_pids NAME. A pod of the user's may run the same program, but not on the host's network.
+boot_pids() {
+    grep -lsx "$(printf %.15s "$1")" /proc/[0-9]*/comm | while read -r comm; do
+        process=${comm%/comm}
+        if [ "$(readlink "$process/ns/net")" = "$(readlink /proc/1/ns/net)" ] &&
+            grep -qsa /etc/kubernetes/ "$process/cmdline"; then
+            echo "${process#/proc/}"
+        fi
+    done
+}
+
+# boot_probe NAME: the URL at which the kubelet checks a static pod.
+boot_probe() {
+    awk '$1 == "host:" { host = $2; gsub(/[\047"]/, "", host) }
+        $1 == "scheme:" { scheme = tolower($2) }
+        ($1 == "port:" || $2 == "containerPort:") && $NF ~ /^[0-9]+$/ { port = $NF }
+        $1 == "path:" && ($2 == "/readyz" || !path && $2 ~ /^\/(health|livez)/) { path = $2 }
+        END { print scheme "://" (host ~ /:/ ? "[" host "]" : host) ":" port path }' "$boot_manifests/$1.yaml"
+}
+
+boot_status() { curl -gsk -m 3 --noproxy '*' -o /dev/null -w '%{http_code}' "$1" || true; }
+
+boot_alive() {
+    for pid; do [ ! -e "/proc/$pid" ] || return 0; done
+    return 1
+}
+
+# boot_retire NAME PATIENCE PID...: returns once the processes are gone. The kubelet gets PATIENCE
+# seconds to stop them, so that it cannot start them again from a manifest that it has yet to reread.
+boot_retire() {
+    url=$(boot_probe "$1")
+    term_at=$(($(date +%s) + $2))
+    kill_at=$((term_at + 30))
+    closed=
+    shift 2
+    while boot_alive "$@"; do
+        now=$(date +%s)
+        if [ -n "$term_at" ] && [ "$now" -ge "$term_at" ]; then
+            kill "$@" 2>/dev/null || true
+            term_at=
+        fi
+        # An API server that has stopped listening would wait a minute for watches that never end.
+        if [ -z "$closed" ] && [ "$url" != "${url#https}" ] && [ "$(boot_status "$url")" = 000 ]; then
+            closed=yes
+            kill_at=$((now + 5))
+        fi
+        [ "$now" -lt "$kill_at" ] || kill -KILL "$@" 2>/dev/null || true
+        [ "$now" -lt $((kill_at + 60)) ] || boot_fail "the old process $* did not end, even a minute after SIGKILL"
+        sleep 0.3
+    done
+}
+
+# boot_await NAME [STAMP]: waits until a static pod is healthy. With STAMP, it gives up early on one
+# that keeps exiting since that file was written.
+boot_await() {
+    url=$(boot_probe "$1")
+    deadline=$(($(date +%s) + 240))
+    starts=
+    echo "@activity waiting for $1"
+    while :; do
+        # With anonymous requests turned off, a refusal is the best sign of life.
+        case $(boot_status "$url") in 200 | 401 | 403) return ;; esac
+        logs=$(find /var/log/pods/kube-system_"$1"-*/"$1" -name '*.log' ${2:+-newer "$2"} -printf '%T@ %p\n' 2>/dev/null | sort -n)
+        log=${logs##* }
+        # Each start has a log of its own, but the kubelet keeps only the last two.
+        starts=$(printf '%s\n' "$starts" "$logs" | sed 's/.* //' | sort -u)
+        why=
+        if [ -n "${2-}" ] && [ -n "$log" ] && grep -qsE 'Error: unknown flag|flag provided but not defined' "$log"; then
+            why="does not know one of its flags"
+        elif [ -n "${2-}" ] && [ -n "$log" ] && [ "$(printf '%s\n' "$starts" | grep -cF "${log%/*}")" -ge 4 ] && [ -z "$(boot_pids "$1")" ]; then
+            why="keeps exiting"
+        elif [ "$(date +%s)" -ge $deadline ]; then
+            why="was not healthy at $url within 240 seconds"
+        fi
+        if [ -n "$why" ]; then
+            echo "@cause $1 $why"
+            [ -z "$log" ] || { grep -E 'Error: |not defined|command failed' "$log" || tail -n 1 "$log"; } |
+                tail -n 1 | cut -d ' ' -f 4- | cut -c1-300 | sed 's/^/@cause /'
+            exit 1
+        fi
+        sleep 0.5
+    done
+}
+
+# Waits until the kubelet has been healthy for a few seconds: bad settings often end it only then.
+boot_await_kubelet() {
+    url=$(awk '$1 == "healthzPort:" { port = $2 } $1 == "healthzBindAddress:" { host = $2; gsub(/[\047"]/, "", host) }
+        END { if (port) print "http://" (host ~ /:/ ? "[" host "]" : host) ":" port "/healthz" }' /var/lib/kubelet/config.yaml)
+    pid=$(systemctl show -p MainPID --value kubelet)
+    began=$(date +%s)
+    echo "@activity waiting for the kubelet"
+    while [ "$pid" -gt 0 ] && boot_alive "$pid"; do
+        waited=$(($(date +%s) - began))
+        if [ $waited -ge 4 ] && { [ -z "$url" ] || [ "$(boot_status "$url")" = 200 ]; }; then return; fi
+        [ $waited -lt 120 ] || boot_fail "the kubelet was not healthy at $url within 120 seconds"
+        sleep 0.5
+    done
+    echo "@cause the kubelet exited"
+    journalctl --sync
+    journalctl --no-pager -o cat -n 40 -u kubelet | grep -E '^(E[0-9]|Error)' | tail -n 1 | cut -c1-400 | sed 's/^/@cause /'
+    exit 1
+}

@@ -1,0 +1,154 @@
+//! Turns the work that a member needs into one script, which also undoes it.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::parts::{ETCD, KUBELET};
+use super::{COMPONENTS, Part, SEAL, Settings, UNFINISHED, for_kubelet, sealed_files};
+use crate::engine::{Cluster, Context, Session, Task};
+use crate::error::{Error, Result};
+use crate::event::Change;
+use crate::host::{Record, Script, etcd};
+use crate::kube::{items, text};
+use crate::shell::{emit, join, quote};
+use crate::steps::pending;
+use crate::template::to_yaml;
+
+/// Above the sum of the script's own waits, so that it always gets to undo.
+const LIMIT: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Default)]
+pub struct Work {
+    /// Those whose files kubeadm writes again. A pod restarts if that changes its manifest.
+    pub parts: Vec<Part>,
+    /// Those that restart in any case.
+    pub forced: Vec<Part>,
+    pub certificates: Vec<&'static str>,
+    pub inputs: Vec<String>,
+    pub dns: bool,
+}
+
+pub struct Reconfigure {
+    changes: Vec<Change>,
+    script: Script,
+    /// It restarts an etcd that the host should be running.
+    restarts_etcd: bool,
+}
+
+impl Reconfigure {
+    pub fn new(
+        context: &Context,
+        record: &Record,
+        wanted: Settings,
+        work: Work,
+        changes: Vec<Change>,
+    ) -> Result<Self> {
+        let facts = context.facts;
+        let names = |parts: &[Part]| {
+            let pods = Part::pods(context).into_iter();
+            let chosen = pods.filter(|pod| parts.contains(pod)).map(|pod| pod.name);
+            chosen.collect::<Vec<&str>>().join(" ")
+        };
+        let flag = |set: bool| if set { "yes" } else { "" };
+        let now = Settings::recorded(record).at_version(context);
+        let others = context.view.member_planes();
+        let mut others = others.filter(|other| other.name != record.name);
+        let publish = context.is_control_plane()
+            && (now.shared() != wanted.shared() || facts.owes(UNFINISHED))
+            && others.all(|other| Settings::recorded(other).shared() == wanted.shared());
+        let proxy = now.kube_proxy != wanted.kube_proxy
+            || now.cluster["imageRepository"] != wanted.cluster["imageRepository"];
+        let data = match text(&wanted.cluster, "/etcd/local/dataDir") {
+            "" => "/var/lib/etcd",
+            folder => folder,
+        };
+        let variables = [
+            ("config", "/run/boot/kubeadm.yaml"),
+            ("kubelet_config", "/run/boot/kubeadm-kubelet.yaml"),
+            ("kubelet", flag(work.parts.contains(&KUBELET))),
+            ("pods", &names(&work.parts)),
+            ("forced", &names(&work.forced)),
+            ("certificates", &work.certificates.join(" ")),
+            ("etcd_data", data),
+            ("publish", flag(publish)),
+            (
+                "addons",
+                &addons(context, &wanted, proxy, work.dns).join(" "),
+            ),
+            (
+                "server",
+                &Cluster::api_url(context.config, context.node.address),
+            ),
+        ]
+        .map(|(name, value)| format!("{name}={}\n", quote(value)))
+        .concat();
+        let documents = wanted.for_phases(context);
+        let (all, kubelet) = (to_yaml(&documents), for_kubelet(documents));
+        let after = Record {
+            cluster_name: context.config.name.clone(),
+            applied: wanted.documents(),
+            ..record.clone()
+        };
+        let body = format!(
+            "{SEAL}\n{COMPONENTS}\n{functions}\n{variables}
+            trap 'rm -f $config $kubelet_config' EXIT
+            {all} | boot_write $config 600
+            {kubelet} | boot_write $kubelet_config 600
+            boot_reconfigure {inputs}
+            boot_seal {sealed}
+            {record} | boot_write {path} 600
+            rm -f {marker}",
+            functions = include_str!("change.sh"),
+            all = emit(all),
+            kubelet = emit(to_yaml(&kubelet)),
+            inputs = join(&work.inputs),
+            sealed = join(sealed_files(context)?),
+            record = emit(format!("{:#}\n", json!(after))),
+            path = Record::PATH,
+            marker = pending(UNFINISHED),
+        );
+        Ok(Self {
+            changes,
+            script: Script::new("kubeadm init phase, with the new settings", body).detached(LIMIT),
+            restarts_etcd: work.parts.contains(&ETCD)
+                && facts.exists(&ETCD.generated())
+                && !facts.owes(UNFINISHED),
+        })
+    }
+}
+
+/// Those of kubeadm's own add-ons that follow the settings, and that the cluster has.
+fn addons(context: &Context, wanted: &Settings, proxy: bool, dns: bool) -> Vec<&'static str> {
+    let init = json!(context.config.kubeadm.init);
+    let has = |name: &str, table: &str| {
+        let skips = |phase: &str| items(&init, "/skipPhases").contains(&json!(phase));
+        wanted.cluster[table]["disabled"] != true
+            && !skips("addon")
+            && !skips(&format!("addon/{name}"))
+    };
+    let proxy = (proxy && has("kube-proxy", "proxy")).then_some("kube-proxy");
+    let dns = (dns && has("coredns", "dns")).then_some("coredns");
+    proxy.into_iter().chain(dns).collect()
+}
+
+#[async_trait]
+impl Task for Reconfigure {
+    fn changes(&self) -> Vec<Change> {
+        self.changes.clone()
+    }
+
+    async fn run(&self, session: &Session<'_>) -> Result<()> {
+        // With its API server down, this host took its turn without a check of the others.
+        if self.restarts_etcd && !session.facts.api_ready && etcd::healthy(&session.remote).await? {
+            return Err(Error::failed(
+                "boot does not restart a healthy etcd while the API server is down",
+            )
+            .with_hint(
+                "repair the control plane with etcd's settings as they were, then change those",
+            ));
+        }
+        session.remote.run(&self.script).await
+    }
+}

@@ -1,0 +1,156 @@
+//! Changed settings reach a running cluster.
+
+mod slow {
+    use crate::lab::{Lab, eventually};
+
+    const AUDIT: &str = r#"
+[kubeadm.cluster.apiServer]
+certSANs = ["api.lab.test"]
+extraVolumes = [{ name = "audit", hostPath = "/etc/audit-policy", mountPath = "/etc/audit-policy" }]
+[kubeadm.cluster.apiServer.extraArgs]
+audit-policy-file = "/etc/audit-policy/policy.yaml"
+audit-log-path = "/etc/audit-policy/audit.log"
+[[files]]
+path = "/etc/audit-policy/policy.yaml"
+content = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]"
+"#;
+
+    fn cluster(name: &str, hosts: &str, listed: &str) -> Lab {
+        let lab = Lab::up(name, hosts);
+        lab.list(listed);
+        lab.boot("apply").ok();
+        lab
+    }
+
+    fn max_pods(lab: &Lab, node: &str, wanted: &str) {
+        let ask = format!("kubectl get node {node} -o jsonpath={{.status.capacity.pods}}");
+        eventually("the node has its new capacity", 60, || {
+            lab.sh("cp1", &ask) == wanted
+        });
+    }
+
+    fn config_map(lab: &Lab, name: &str) -> String {
+        lab.sh(
+            "cp1",
+            &format!("kubectl -n kube-system get cm {name} -o yaml"),
+        )
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn settings_reach_a_running_cluster() {
+        let lab = cluster("reconfigure", "cp1 w1", "cp1 w1");
+        lab.boot("plan --check").ok();
+        what_cannot_change_is_refused(&lab);
+        new_settings_arrive(&lab);
+        a_misspelt_flag_is_undone(&lab);
+    }
+
+    fn what_cannot_change_is_refused(lab: &Lab) {
+        let before = lab.read("cluster.toml");
+        lab.replace("[network]", "[network]\npods = \"10.50.0.0/16\"");
+        lab.boot("apply --yes")
+            .exits(2)
+            .says("network.pods cannot change");
+        lab.write("cluster.toml", &before);
+    }
+
+    fn new_settings_arrive(lab: &Lab) {
+        lab.replace("[kubelet]", "[kubelet]\nmaxPods = 77");
+        lab.replace(
+            "target = \"w1\"",
+            "target = \"w1\"\nkubelet = { maxPods = 55 }",
+        );
+        lab.replace("[kube_proxy]", "[kube_proxy]\nconfigSyncPeriod = \"17m\"");
+        lab.append(AUDIT);
+        lab.boot("plan --check").exits(3).says("+maxPods: 77");
+        lab.boot("apply").exits(2).says("--allow restart");
+        lab.sh("cp1", "test ! -e /etc/audit-policy");
+
+        lab.boot("apply --allow restart")
+            .ok()
+            .says("backups/safety-");
+        max_pods(lab, "cp1", "77");
+        max_pods(lab, "w1", "55");
+        let server = format!("--server https://{}:6443", lab.addr("cp1"));
+        lab.sh(
+        "cp1",
+        &format!("test -e /etc/audit-policy/audit.log; kubectl {server} --tls-server-name api.lab.test get nodes"),
+    );
+        assert!(config_map(lab, "kubelet-config").contains("maxPods: 77"));
+        assert!(config_map(lab, "kubeadm-config").contains("audit-policy-file"));
+        assert!(config_map(lab, "kube-proxy").contains("configSyncPeriod: 17m"));
+        lab.boot("plan --check").ok();
+    }
+
+    fn a_misspelt_flag_is_undone(lab: &Lab) {
+        let manifests = || lab.sh("cp1", "cat /etc/kubernetes/manifests/*");
+        let before = manifests();
+        lab.replace("audit-log-path", "audit-log-pth");
+        lab.boot("apply --yes")
+            .exits(1)
+            .says("unknown flag: --audit-log-pth")
+            .says("healthy again");
+        assert_eq!(manifests(), before);
+        assert!(!config_map(lab, "kubeadm-config").contains("audit-log-pth"));
+        lab.replace("audit-log-pth", "audit-log-path");
+        lab.boot("plan --check").ok();
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn mistakes_are_undone_and_drift_is_repaired() {
+        let lab = Lab::up("undo", "cp1 w1");
+        lab.list("cp1");
+        lab.append(AUDIT);
+        lab.boot("apply").ok();
+        a_worker_that_joins_early_is_still_due(&lab);
+        let undone = |old: &str, new: &str, cause: &str| {
+            lab.replace(old, new);
+            lab.boot("apply --yes").exits(1).says(cause);
+            lab.replace(new, old);
+            eventually("nothing is left to do", 60, || {
+                lab.boot("plan --check").code == Some(0)
+            });
+        };
+        undone("maxPods = 77", "maxPds = 77", "does not know a key");
+        undone("maxPods = 77", "maxPods = -1", "the kubelet exited");
+        undone(
+            "kind: Policy",
+            "kind: Nonsense",
+            "kube-apiserver keeps exiting",
+        );
+        undone(
+            "[kube_proxy]",
+            "[kube_proxy]\nmode = \"odd\"",
+            "keeps exiting",
+        );
+        assert!(config_map(&lab, "kube-proxy").contains("mode: iptables"));
+
+        lab.replace("level: None", "level: Metadata");
+        lab.boot("apply --yes").ok();
+        lab.sh("cp1", "test -s /etc/audit-policy/audit.log");
+
+        lab.sh("cp1", "cd /etc/kubernetes/manifests; rm kube-apiserver.yaml; sed -i s/elect=true/elect=false/ kube-scheduler.yaml");
+        eventually("the API server is gone", 60, || {
+            lab.try_sh("cp1", "kubectl get nodes").code != Some(0)
+        });
+        lab.boot("apply").exits(1).says("the API server is down");
+        lab.boot("apply --yes").ok();
+        lab.sh(
+            "cp1",
+            "grep elect=true /etc/kubernetes/manifests/kube-scheduler.yaml",
+        );
+        lab.boot("plan --check").ok();
+    }
+
+    fn a_worker_that_joins_early_is_still_due(lab: &Lab) {
+        lab.replace("[kubelet]", "[kubelet]\nmaxPods = 77");
+        lab.boot("node join --target w1").ok();
+        max_pods(lab, "w1", "110");
+        let steps = lab.json("apply --limit w1 --yes").ok().steps();
+        assert_eq!(steps, ["w1 kubeadm.reconfigure"]);
+        max_pods(lab, "w1", "77");
+        lab.boot("apply --yes").ok();
+    }
+}

@@ -3,6 +3,7 @@
 use super::{App, flags};
 use crate::config::Config;
 use crate::error::Result;
+use crate::ops::apply::Request;
 use crate::ops::cert::{self, Expiry};
 
 #[derive(clap::Subcommand)]
@@ -16,16 +17,42 @@ pub enum Command {
         #[command(flatten)]
         ssh: flags::Ssh,
     },
+    /// Renew the certificates now, expired ones too, and restart what uses them
+    #[command(after_help = "Example:\n  boot cert renew --allow restart")]
+    Renew {
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        fleet: flags::Fleet,
+        #[command(flatten)]
+        ssh: flags::Ssh,
+    },
 }
 
 impl Command {
     pub async fn run(self, app: &App) -> Result<()> {
         let config = Config::load(&app.folder)?;
-        let Self::Status { limit, ssh } = self;
-        let env = app.env(&ssh)?;
-        let all = cert::status(&env, &config, &limit);
-        show(app, &env.unless_interrupted(all).await?);
-        Ok(())
+        match self {
+            Self::Status { limit, ssh } => {
+                let env = app.env(&ssh)?;
+                let all = cert::status(&env, &config, &limit);
+                show(app, &env.unless_interrupted(all).await?);
+                Ok(())
+            }
+            Self::Renew {
+                dry_run,
+                fleet,
+                ssh,
+            } => {
+                let request = fleet.narrow(Request {
+                    dry_run,
+                    ..Request::default()
+                });
+                app.retry_with_limit();
+                cert::renew(&app.env(&ssh)?, &config, request).await
+            }
+        }
     }
 }
 

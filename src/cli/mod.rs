@@ -46,7 +46,7 @@ enum Command {
     Plan(apply::Plan),
     Apply(apply::Apply),
     Status(status::Args),
-    /// Inspect certificates
+    /// List and renew certificates
     #[command(subcommand)]
     Cert(cert::Command),
     Kubeconfig(kubeconfig::Args),

@@ -38,6 +38,7 @@ pub struct Config {
     pub firewall: Firewall,
     pub selinux: Selinux,
     pub max_unavailable: Window,
+    pub drain_timeout: Duration,
     pub ssh: Ssh,
     pub network: Network,
     /// With ranges expanded, in the file's order.

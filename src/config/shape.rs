@@ -42,8 +42,10 @@ pub struct Cluster {
     pub firewall: Firewall,
     /// What to do about SELinux.
     pub selinux: Selinux,
-    /// How many workers a change may disrupt at once.
+    /// How many workers an upgrade may disrupt at once.
     pub max_unavailable: Option<Scalar>,
+    /// How long an upgrade waits for a node's pods to leave.
+    pub drain_timeout: Option<Scalar>,
     pub ssh: Ssh,
     pub network: Network,
     pub hosts: Vec<Host>,

@@ -62,6 +62,15 @@ impl Session<'_> {
         self.remote.run(&self.online(script)).await
     }
 
+    /// Fills the host's cache without installing anything. Returns the checked file's path.
+    pub async fn cache(&self, download: &Download) -> Result<String> {
+        let digest = self.run.pins.digests(self, &[download]).await?.concat();
+        let body = format!("{DOWNLOAD_FUNCTIONS}\n{}", self.fetch(download, &digest));
+        let script = Script::new(format!("download {}", self.url(download)), body);
+        self.remote.run(&self.online(script)).await?;
+        Ok(format!("/var/lib/boot/cache/{digest}"))
+    }
+
     async fn install(&self, download: &Download) -> Result<Script> {
         let digest = self.run.pins.digests(self, &[download]).await?.concat();
         let place = if download.archive {

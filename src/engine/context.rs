@@ -50,6 +50,8 @@ pub struct Cluster {
     pub addons: Vec<Addon>,
     /// `--ignore-preflight-errors`, in lower case. kubeadm gets them too.
     pub ignored_checks: Vec<String>,
+    /// Certificates are renewed however long they have left.
+    pub renew: bool,
 }
 
 /// A `[[files]]` entry with its content fetched and decoded.

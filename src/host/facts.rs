@@ -163,7 +163,8 @@ impl Facts {
             kubelet_cert: certificate("kubelet-cert"),
             busy: sections.text("busy") == "yes",
             // With anonymous requests turned off, a refusal is the best sign of life.
-            api_ready: matches!(word("api", 1), "200" | "401" | "403"),
+            api_ready: matches!(word("api", 1), "200" | "401" | "403")
+                && !in_force.expired(answered),
             in_force,
         })
     }

@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 use super::fleet::Fleet;
 use super::membership::{self, Candidate};
 use super::rollout::Rollout;
-use super::{Env, hosted, reconfigure, resolve, view};
+use super::{Env, hosted, resolve, upgrade, view};
 use crate::addons;
 use crate::config::{Config, Host, Role, user_steps};
 use crate::engine::{Access, Cluster, Filter, Run};
@@ -28,6 +28,8 @@ pub struct Request {
     pub join_only: bool,
     /// Prepares blank control planes for a cluster that has run before. `filter` must stop short of kubeadm.
     pub restoring: bool,
+    /// `boot cert renew`.
+    pub renew: bool,
 }
 
 /// Hosts' failures are events; the error is a failure of the run as a whole.
@@ -45,6 +47,7 @@ pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> 
     let selected = config.select(&request.limit)?;
     let access = env.access(config, request.dry_run);
     let mut cluster = resolve::offline(&env.folder, config)?;
+    cluster.renew = request.renew;
     cluster.ignored_checks = request
         .ignore_preflight
         .iter()
@@ -77,7 +80,7 @@ pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> 
             Ok((run.await?, None))
         };
         let (run, founder) = env.unless_interrupted(prepared).await?;
-        reconfigure::check(&run, &fleet)?;
+        upgrade::check(&run, &fleet)?;
         Rollout::new(env, &run, &fleet, &playbooks, request, founder)
             .run()
             .await

@@ -1,9 +1,10 @@
-//! `boot cert status`.
+//! `boot cert status` and `boot cert renew`.
 
 use futures::future::join_all;
 use serde::Serialize;
 use time::OffsetDateTime;
 
+use super::apply::{Request, apply};
 use super::fleet::Fleet;
 use super::{Env, view};
 use crate::config::Config;
@@ -12,6 +13,15 @@ use crate::error::Result;
 use crate::event::Event;
 use crate::host::certificates;
 use crate::pki::Certificate;
+
+const STEPS: [&str; 6] = [
+    "certificates.*",
+    "kubelet.servercert.create-and-upload",
+    "kubelet.enable",
+    "api.ready",
+    "pki.download",
+    "node.ready",
+];
 
 #[derive(Serialize)]
 pub struct Expiry {
@@ -67,4 +77,11 @@ fn expiry(host: Option<String>, file: String, own: &Certificate) -> Expiry {
         expires: humantime::format_rfc3339_seconds(own.not_after.into()).to_string(),
         days_left: own.days_left(OffsetDateTime::now_utc()),
     }
+}
+
+/// `apply` with only the certificates' steps, whatever else `cluster.toml` asks for.
+pub async fn renew(env: &Env, config: &Config, mut request: Request) -> Result<()> {
+    request.filter.only = STEPS.map(str::to_owned).into();
+    (request.renew, request.join_only) = (true, true);
+    apply(env, config, &request).await
 }

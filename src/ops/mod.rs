@@ -12,7 +12,6 @@ pub mod lock_update;
 mod membership;
 pub mod node;
 mod procedure;
-mod reconfigure;
 mod registered;
 pub mod remove;
 pub mod render;
@@ -22,6 +21,7 @@ pub mod restore;
 mod rollout;
 mod sources;
 pub mod status;
+mod upgrade;
 mod view;
 
 use std::sync::Arc;

@@ -50,6 +50,7 @@ pub fn offline(folder: &Folder, config: &Config) -> Result<Cluster> {
         registry_cas: BTreeMap::new(),
         addons: Vec::new(),
         ignored_checks: Vec::new(),
+        renew: false,
     };
     for (name, registry) in &config.registries {
         if let Some(path) = &registry.ca {
@@ -165,14 +166,6 @@ pub async fn online(
         Some(version) => version,
         None => newest_patch(config, machine, found).await?,
     };
-    if let Some(running) = running.filter(|running| **running != kubernetes) {
-        return Err(Error::usage(format!(
-            "the cluster runs {running}, and the folder asks for {kubernetes}"
-        ))
-        .with_hint(format!(
-            "boot does not upgrade clusters; set `kubernetes = \"{running}\"`"
-        )));
-    }
     let joined_by = record
         .map(|record| record.endpoint.parse::<Endpoint>())
         .transpose()?;
@@ -180,16 +173,11 @@ pub async fn online(
         host: found.node.address.to_string(),
         port: Cluster::api_port(config),
     };
-    cluster.endpoint = known_endpoint(config, lock)
-        .or(joined_by.clone())
+    // The lock may name an endpoint that a failed move never reached.
+    let named = config.endpoint.is_some() || config.vip.is_some();
+    cluster.endpoint = (joined_by.filter(|_| !named))
+        .or(known_endpoint(config, lock))
         .unwrap_or_else(own);
-    if let Some(before) = joined_by.filter(|before| *before != cluster.endpoint) {
-        return Err(Error::usage(format!(
-            "the cluster's endpoint is {before}, and the folder asks for {}",
-            cluster.endpoint
-        ))
-        .with_hint("put `vip` or `endpoint` back as it was"));
-    }
     cluster.versions = versions(config, lock, kubernetes);
     let id = lock
         .cluster

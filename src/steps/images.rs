@@ -25,6 +25,11 @@ fn pull(context: &Context) -> Result<Vec<Resource>> {
     if context.facts.is_member() {
         return Ok(Vec::new());
     }
+    for_version(context)
+}
+
+/// Pulls the images of the wanted version, by the `kubeadm` on `PATH`.
+pub(super) fn for_version(context: &Context) -> Result<Vec<Resource>> {
     let config = context.config;
     // Only boot's own containerd is known to have ctr, which cannot use the CRI's credentials.
     let own = config.runtime == Runtime::Containerd;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::json;
 
+use super::certificates;
 use super::kubeadm::documents;
 use crate::engine::{Context, File, Resource, Session, Step, Task, Unit, UnitGoal};
 use crate::error::{Error, Result};
@@ -89,6 +90,7 @@ fn server_certificate(context: &Context) -> Result<Vec<Resource>> {
         {
             " (it expires)"
         }
+        Some(_) if context.facts.owes(certificates::UNFINISHED) => " (it is being renewed)",
         Some(_) => return Ok(Vec::new()),
     };
     Ok(vec![Resource::task(Issue { names, why })])

@@ -2,6 +2,7 @@
 
 mod addons;
 mod api;
+mod certificates;
 mod cri;
 mod files;
 mod firewall;
@@ -22,6 +23,7 @@ pub mod preflight;
 pub mod reconfigure;
 mod security;
 mod swap;
+pub mod upgrade;
 mod vip;
 
 pub use files::render_user_file;
@@ -37,6 +39,7 @@ fn all() -> Vec<Step> {
     [
         addons::STEPS,
         api::STEPS,
+        certificates::STEPS,
         cri::STEPS,
         files::STEPS,
         firewall::STEPS,
@@ -56,14 +59,16 @@ fn all() -> Vec<Step> {
         security::STEPS,
         swap::STEPS,
         reconfigure::STEPS,
+        upgrade::STEPS,
         vip::STEPS,
     ]
     .concat()
 }
 
-/// Whether the host is a member with work that restarts what it runs.
+/// Whether the host is a member with work that restarts or drains what it runs.
 pub fn may_disrupt(context: &Context) -> bool {
-    let mut declared = reconfigure::STEPS.iter().map(|s| s.declare(context));
+    let steps = [certificates::STEPS, reconfigure::STEPS, upgrade::STEPS];
+    let mut declared = steps.into_iter().flatten().map(|s| s.declare(context));
     declared.any(|resources| resources.is_ok_and(|resources| !resources.is_empty()))
 }
 

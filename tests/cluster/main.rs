@@ -4,6 +4,7 @@
 mod addons;
 mod backup;
 mod bootstrap;
+mod certificates;
 mod files;
 mod fleet;
 mod high_availability;
@@ -20,5 +21,6 @@ mod render;
 mod runtime;
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrade;
 mod vm;
 mod vm_vagrant;

@@ -1,9 +1,8 @@
 //! Changed settings reach a running cluster.
 
-mod slow {
-    use crate::lab::{Lab, eventually};
+use crate::lab::{Lab, eventually};
 
-    const AUDIT: &str = r#"
+const AUDIT: &str = r#"
 [kubeadm.cluster.apiServer]
 certSANs = ["api.lab.test"]
 extraVolumes = [{ name = "audit", hostPath = "/etc/audit-policy", mountPath = "/etc/audit-policy" }]
@@ -15,87 +14,93 @@ path = "/etc/audit-policy/policy.yaml"
 content = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]"
 "#;
 
-    fn cluster(name: &str, hosts: &str, listed: &str) -> Lab {
-        let lab = Lab::up(name, hosts);
-        lab.list(listed);
-        lab.boot("apply").ok();
-        lab
-    }
+fn cluster(name: &str, hosts: &str, listed: &str) -> Lab {
+    let lab = Lab::up(name, hosts);
+    lab.list(listed);
+    lab.boot("apply").ok();
+    lab
+}
 
-    fn max_pods(lab: &Lab, node: &str, wanted: &str) {
-        let ask = format!("kubectl get node {node} -o jsonpath={{.status.capacity.pods}}");
-        eventually("the node has its new capacity", 60, || {
-            lab.sh("cp1", &ask) == wanted
-        });
-    }
+fn max_pods(lab: &Lab, node: &str, wanted: &str) {
+    let ask = format!("kubectl get node {node} -o jsonpath={{.status.capacity.pods}}");
+    eventually("the node has its new capacity", 60, || {
+        lab.sh("cp1", &ask) == wanted
+    });
+}
 
-    fn config_map(lab: &Lab, name: &str) -> String {
-        lab.sh(
-            "cp1",
-            &format!("kubectl -n kube-system get cm {name} -o yaml"),
-        )
-    }
+fn config_map(lab: &Lab, name: &str) -> String {
+    lab.sh(
+        "cp1",
+        &format!("kubectl -n kube-system get cm {name} -o yaml"),
+    )
+}
 
-    #[test]
-    #[ignore = "needs the lab"]
-    fn settings_reach_a_running_cluster() {
-        let lab = cluster("reconfigure", "cp1 w1", "cp1 w1");
-        lab.boot("plan --check").ok();
-        what_cannot_change_is_refused(&lab);
-        new_settings_arrive(&lab);
-        a_misspelt_flag_is_undone(&lab);
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn settings_reach_a_running_cluster() {
+    let lab = cluster("reconfigure", "cp1 w1", "cp1 w1");
+    lab.boot("plan --check").ok();
+    what_cannot_change_is_refused(&lab);
+    new_settings_arrive(&lab);
+    a_misspelt_flag_is_undone(&lab);
+}
 
-    fn what_cannot_change_is_refused(lab: &Lab) {
-        let before = lab.read("cluster.toml");
-        lab.replace("[network]", "[network]\npods = \"10.50.0.0/16\"");
-        lab.boot("apply --yes")
-            .exits(2)
-            .says("network.pods cannot change");
-        lab.write("cluster.toml", &before);
-    }
+fn what_cannot_change_is_refused(lab: &Lab) {
+    let before = lab.read("cluster.toml");
+    lab.replace("[network]", "[network]\npods = \"10.50.0.0/16\"");
+    lab.boot("apply --yes")
+        .exits(2)
+        .says("network.pods cannot change");
+    lab.write("cluster.toml", &before);
+    lab.replace("\"1.34.3\"", "\"1.33.4\"");
+    lab.boot("apply --yes").exits(2).says("downgraded");
+    lab.write("cluster.toml", &before);
+}
 
-    fn new_settings_arrive(lab: &Lab) {
-        lab.replace("[kubelet]", "[kubelet]\nmaxPods = 77");
-        lab.replace(
-            "target = \"w1\"",
-            "target = \"w1\"\nkubelet = { maxPods = 55 }",
-        );
-        lab.replace("[kube_proxy]", "[kube_proxy]\nconfigSyncPeriod = \"17m\"");
-        lab.append(AUDIT);
-        lab.boot("plan --check").exits(3).says("+maxPods: 77");
-        lab.boot("apply").exits(2).says("--allow restart");
-        lab.sh("cp1", "test ! -e /etc/audit-policy");
+fn new_settings_arrive(lab: &Lab) {
+    lab.replace("[kubelet]", "[kubelet]\nmaxPods = 77");
+    lab.replace(
+        "target = \"w1\"",
+        "target = \"w1\"\nkubelet = { maxPods = 55 }",
+    );
+    lab.replace("[kube_proxy]", "[kube_proxy]\nconfigSyncPeriod = \"17m\"");
+    lab.append(AUDIT);
+    lab.boot("plan --check").exits(3).says("+maxPods: 77");
+    lab.boot("apply").exits(2).says("--allow restart");
+    lab.sh("cp1", "test ! -e /etc/audit-policy");
 
-        lab.boot("apply --allow restart")
-            .ok()
-            .says("backups/safety-");
-        max_pods(lab, "cp1", "77");
-        max_pods(lab, "w1", "55");
-        let server = format!("--server https://{}:6443", lab.addr("cp1"));
-        lab.sh(
+    lab.boot("apply --allow restart")
+        .ok()
+        .says("backups/safety-");
+    max_pods(lab, "cp1", "77");
+    max_pods(lab, "w1", "55");
+    let server = format!("--server https://{}:6443", lab.addr("cp1"));
+    lab.sh(
         "cp1",
         &format!("test -e /etc/audit-policy/audit.log; kubectl {server} --tls-server-name api.lab.test get nodes"),
     );
-        assert!(config_map(lab, "kubelet-config").contains("maxPods: 77"));
-        assert!(config_map(lab, "kubeadm-config").contains("audit-policy-file"));
-        assert!(config_map(lab, "kube-proxy").contains("configSyncPeriod: 17m"));
-        lab.boot("plan --check").ok();
-    }
+    assert!(config_map(lab, "kubelet-config").contains("maxPods: 77"));
+    assert!(config_map(lab, "kubeadm-config").contains("audit-policy-file"));
+    assert!(config_map(lab, "kube-proxy").contains("configSyncPeriod: 17m"));
+    lab.boot("plan --check").ok();
+}
 
-    fn a_misspelt_flag_is_undone(lab: &Lab) {
-        let manifests = || lab.sh("cp1", "cat /etc/kubernetes/manifests/*");
-        let before = manifests();
-        lab.replace("audit-log-path", "audit-log-pth");
-        lab.boot("apply --yes")
-            .exits(1)
-            .says("unknown flag: --audit-log-pth")
-            .says("healthy again");
-        assert_eq!(manifests(), before);
-        assert!(!config_map(lab, "kubeadm-config").contains("audit-log-pth"));
-        lab.replace("audit-log-pth", "audit-log-path");
-        lab.boot("plan --check").ok();
-    }
+fn a_misspelt_flag_is_undone(lab: &Lab) {
+    let manifests = || lab.sh("cp1", "cat /etc/kubernetes/manifests/*");
+    let before = manifests();
+    lab.replace("audit-log-path", "audit-log-pth");
+    lab.boot("apply --yes")
+        .exits(1)
+        .says("unknown flag: --audit-log-pth")
+        .says("healthy again");
+    assert_eq!(manifests(), before);
+    assert!(!config_map(lab, "kubeadm-config").contains("audit-log-pth"));
+    lab.replace("audit-log-pth", "audit-log-path");
+    lab.boot("plan --check").ok();
+}
+
+mod slow {
+    use super::*;
 
     #[test]
     #[ignore = "needs the lab"]
@@ -152,5 +157,31 @@ content = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]"
         assert_eq!(steps, ["w1 kubeadm.reconfigure"]);
         max_pods(lab, "w1", "77");
         lab.boot("apply --yes").ok();
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn a_cluster_moves_to_a_vip_and_grows() {
+        let lab = cluster("move", "cp1 cp2 w1", "cp1 w1");
+        let vip = lab.addr("vip");
+        lab.set(&format!("vip = \"{vip}\""));
+        lab.boot("apply --limit w1 --yes")
+            .exits(2)
+            .says("control planes go first");
+        lab.list("cp2");
+        lab.boot("apply --yes").ok();
+        assert_eq!(lab.ready_nodes("cp2"), "cp1 cp2 w1");
+        let url = format!("https://{vip}:6443");
+        for text in [
+            lab.read("admin.conf"),
+            lab.sh("w1", "grep server: /etc/kubernetes/kubelet.conf"),
+            lab.sh("cp1", "kubectl -n kube-public get cm cluster-info -o yaml"),
+            config_map(&lab, "kube-proxy"),
+        ] {
+            assert!(text.contains(&url));
+        }
+        lab.boot("plan --check").ok();
+        lab.replace(&format!("vip = \"{vip}\""), "endpoint = \"lb.lab.test\"");
+        lab.boot("apply --yes").exits(2).says("can move only from");
     }
 }

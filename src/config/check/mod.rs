@@ -7,6 +7,7 @@ mod passthrough;
 mod settings;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub(super) use hosts::selector;
 pub(super) use network::address;
@@ -82,6 +83,7 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
             .with_hint("set runtime = \"external\", or remove `cri_socket`"));
     }
     let (hooks, kubeadm) = (root.at("hooks"), root.at("kubeadm"));
+    let drain = file.drain_timeout.map(|limit| limit.0);
     let window = file.max_unavailable.map(|window| window.0);
     Ok(Config {
         name: optional(file.name, root, "name", |name| names::name(name, "cluster"))?
@@ -101,6 +103,8 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
         firewall: file.firewall,
         selinux: file.selinux,
         max_unavailable: optional(window, root, "max_unavailable", str::parse)?.unwrap_or_default(),
+        drain_timeout: optional(drain, root, "drain_timeout", duration)?
+            .unwrap_or(Duration::from_secs(300)),
         files: files::convert(file.files, &root.at("files"), folder, &hosts)?,
         hooks: Hooks {
             pre_kubeadm: file

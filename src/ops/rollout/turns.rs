@@ -1,5 +1,5 @@
-//! Changes that disrupt members. Every host is planned, the user agrees once, and then the hosts
-//! take turns: control planes one by one, workers in a window.
+//! Changes that disrupt members. Every host is planned, the user agrees once, all hosts stage what
+//! they need, and then they take turns: control planes one by one, workers in a window.
 
 use std::sync::Arc;
 
@@ -13,9 +13,12 @@ use crate::error::{Error, Kind, Result};
 use crate::event::Event;
 use crate::ops::backup::safety_snapshot;
 use crate::ops::consent::Disruption;
-use crate::steps;
+use crate::steps::{self, upgrade};
 
-const RESTARTS: [&str; 1] = ["kubeadm.reconfigure"];
+/// Steps that disrupt nothing, and that every host finishes before any takes its turn.
+const AHEAD: [&str; 2] = ["upgrade.stage", "certificates.renew"];
+const UPGRADES: [&str; 2] = ["kubeadm.upgrade", "node.drain"];
+const RESTARTS: [&str; 2] = ["kubeadm.reconfigure", "certificates.restart"];
 
 pub struct Entry<'a> {
     pub machine: Arc<Machine>,
@@ -33,7 +36,7 @@ impl Entry<'_> {
     }
 
     pub fn takes_a_turn(&self) -> bool {
-        self.runs(&RESTARTS)
+        self.runs(&UPGRADES) || self.runs(&RESTARTS)
     }
 
     fn is_control_plane(&self) -> bool {
@@ -108,23 +111,34 @@ impl Rollout<'_> {
     }
 
     async fn take_turns(&self, entries: &mut [Entry<'_>]) -> Result<()> {
+        self.check_filter(entries)?;
+        let upgrades = entries.iter().any(|entry| entry.runs(&UPGRADES));
+        if upgrades {
+            self.check_health(entries)?;
+        }
         if self.request.dry_run {
             return Ok(());
         }
         if entries.iter().any(Entry::takes_a_turn)
-            && let Err(refusal) = self.ask(entries).await
+            && let Err(refusal) = self.ask(entries, upgrades).await
         {
             return self.report_outage(entries, refusal);
         }
         self.run.pin(true)?;
-        self.snapshot(entries).await?;
+        join_all(entries.iter_mut().map(|entry| self.ahead(entry))).await;
+        if upgrades && entries.iter().any(|entry| entry.planned.is_err()) {
+            self.run.stop("not every host could fetch the upgrade");
+        }
+        if self.run.check_stop().is_ok() {
+            self.snapshot(entries, upgrades).await?;
+        }
         self.control_planes_in_turn(entries).await;
         self.workers_in_turn(entries).await;
         self.look_at_nodes().await;
         Ok(())
     }
 
-    async fn ask(&self, entries: &[Entry<'_>]) -> Result<()> {
+    async fn ask(&self, entries: &[Entry<'_>], upgrades: bool) -> Result<()> {
         for entry in entries {
             if let Some(plan) = entry.plan() {
                 let (host, steps) = (entry.machine.label().to_owned(), plan.shown());
@@ -132,14 +146,19 @@ impl Rollout<'_> {
             }
         }
         let hosts = entries.iter().filter(|entry| entry.takes_a_turn());
+        let (kind, what) = if upgrades {
+            (Disruption::Upgrade, "Drain and upgrade")
+        } else {
+            (Disruption::Restart, "Restart components on")
+        };
         let mut question = match hosts.clone().collect::<Vec<_>>()[..] {
-            [only] => format!("Restart components on {}?", only.machine.label()),
-            ref all => format!("Restart components on {} hosts, in turn?", all.len()),
+            [only] => format!("{what} {}?", only.machine.label()),
+            ref all => format!("{what} {} hosts, in turn?", all.len()),
         };
         if hosts.clone().any(Entry::is_control_plane) && self.fleet.members().len() < 3 {
             question += " With fewer than three control planes, the API may pause.";
         }
-        self.env.consent(Disruption::Restart, &question).await
+        self.env.consent(kind, &question).await
     }
 
     /// Without consent nothing changes, but an outage is the news, not the missing flag.
@@ -160,16 +179,28 @@ impl Rollout<'_> {
         Ok(())
     }
 
-    async fn snapshot(&self, entries: &[Entry<'_>]) -> Result<()> {
-        let mut planes = entries.iter().filter(|entry| entry.is_control_plane());
+    async fn ahead(&self, entry: &mut Entry<'_>) {
+        if entry.runs(&AHEAD)
+            && let Ok((job, _)) = &mut entry.planned
+        {
+            let playbook = job.playbook.narrowed(&AHEAD);
+            let ended = drive_part(job, &playbook).await;
+            entry.fail(ended);
+        }
+    }
+
+    async fn snapshot(&self, entries: &[Entry<'_>], upgrades: bool) -> Result<()> {
+        let changes = |entry: &&Entry| entry.runs(&UPGRADES) || entry.runs(&RESTARTS[..1]);
+        let planes = entries.iter().filter(|entry| entry.is_control_plane());
         let members = self.fleet.members();
         let Some((source, found)) = members.first() else {
             return Ok(());
         };
-        if !planes.any(Entry::takes_a_turn) || !self.run.cluster.config.has_own_etcd() {
+        if planes.filter(changes).count() == 0 || !self.run.cluster.config.has_own_etcd() {
             return Ok(());
         }
-        match safety_snapshot(self.env, &source.machine.remote().await?, "reconfigure").await {
+        let why = if upgrades { "upgrade" } else { "reconfigure" };
+        match safety_snapshot(self.env, &source.machine.remote().await?, why).await {
             Ok(path) => self.env.notice(format!("saved {}", path.display())),
             // A repair cannot wait for what it is to mend.
             Err(error) if !found.facts.api_ready => self.env.warn(error.to_string(), None),
@@ -182,7 +213,7 @@ impl Rollout<'_> {
         let mut planes: Vec<&mut Entry> = (entries.iter_mut())
             .filter(|entry| entry.is_control_plane() && entry.takes_a_turn())
             .collect();
-        planes.sort_by_key(|entry| !entry.is_down());
+        planes.sort_by_key(|entry| (!entry.is_down(), !is_half_way(entry)));
         let mut failed = None;
         for entry in planes {
             // One that is down has nothing to lose, and may be what the others wait for.
@@ -208,13 +239,16 @@ impl Rollout<'_> {
     async fn workers_in_turn(&self, entries: &mut [Entry<'_>]) {
         let config = &self.run.cluster.config;
         let listed = config.hosts.len() - config.control_planes().count();
-        let workers: Vec<&mut Entry> = (entries.iter_mut())
+        let mut workers: Vec<&mut Entry> = (entries.iter_mut())
             .filter(|entry| !entry.is_control_plane() && entry.takes_a_turn())
             .collect();
+        // These are out of service already, and so fill the window first.
+        workers.sort_by_key(|entry| !is_half_way(entry));
         let turn = |entry| async move {
             let entry: &mut Entry = entry;
             self.turn(entry).await;
-            if entry.planned.is_err() {
+            let failure = entry.planned.as_ref().err();
+            if failure.is_some_and(|failure| failure.error.message != upgrade::BLOCKED) {
                 self.run.stop(format!("{} failed", entry.machine.label()));
             }
         };
@@ -228,7 +262,7 @@ impl Rollout<'_> {
         let Ok((job, _)) = &mut entry.planned else {
             return;
         };
-        let mut playbook = job.playbook.clone();
+        let mut playbook = job.playbook.without(&AHEAD);
         playbook.stages.pop();
         let ended = drive_part(job, &playbook).await;
         let peer = Arc::new(Peer {
@@ -236,10 +270,14 @@ impl Rollout<'_> {
             node: job.node.clone(),
             facts: job.facts.clone(),
         });
+        let admin_conf_is_new = entry.is_control_plane() && ended.is_ok();
         self.run.update_view(|view| {
             view.peers.retain(|other| other.label != peer.label);
             view.peers.push(peer);
         });
+        if admin_conf_is_new && entry.holds(|job| job.duties.courier) {
+            self.run.update_view(|view| view.saved_admin = None);
+        }
         entry.fail(ended);
     }
 
@@ -261,13 +299,17 @@ impl Rollout<'_> {
             Ok(planned) if !self.request.dry_run => planned,
             other => return self.finish(&machine, other).await,
         };
-        // No host gets a second turn.
-        let playbook = &job.playbook.without(&RESTARTS);
+        // A renewal that the user asked for is always due, and no host gets a second turn.
+        let playbook = &job.playbook.without(&[AHEAD, UPGRADES, RESTARTS].concat());
         let job = Job { playbook, ..job };
         let plan = self.run.unless_stopped(job.plan()).await;
         let planned = plan.map(|plan| (job, plan)).map_err(Failure::from);
         self.finish(&machine, planned).await;
     }
+}
+
+fn is_half_way(entry: &Entry) -> bool {
+    entry.holds(|job| job.facts.owes(upgrade::UNFINISHED))
 }
 
 /// Plans and drives a part of the job's playbook, from a fresh look, and looks again afterwards.

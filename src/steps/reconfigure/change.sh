@@ -5,6 +5,7 @@
 #   kubelet                 non-empty to rewrite and restart the kubelet
 #   pods, forced            static pods to rewrite; those to restart even if their manifest stays
 #   certificates            kubeadm's names of the certificates to issue again
+#   moved, was, endpoint    kubeconfigs to point from one endpoint to the other
 #   etcd_data               etcd's folder
 #   publish, addons         non-empty to update the cluster's ConfigMaps; kubeadm's add-ons to update
 
@@ -17,6 +18,7 @@ boot_generated() {
         echo "$stem.crt $stem.key"
     done
     [ -z "$kubelet" ] || echo /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env
+    echo "$moved"
 }
 
 # boot_put_back FOLDER PATH...: restores each path of which FOLDER has a copy.
@@ -75,6 +77,19 @@ boot_change() {
         echo "$pod" >>"$boot_run/touched"
         boot_replace "$pod" "$boot_run/stamp" boot_phase "$@" --config "$config"
     done
+    if [ -n "$moved" ]; then
+        deadline=$(($(date +%s) + 60))
+        until answer=$(curl -gsS -m 3 --noproxy '*' --cacert /etc/kubernetes/pki/ca.crt -o /dev/null "https://$endpoint/livez" 2>&1); do
+            [ "$(date +%s)" -lt $deadline ] || boot_fail "this cluster's API did not answer at $endpoint within 60 seconds ($answer)"
+            sleep 1
+        done
+        for file in $moved; do
+            [ -e "$file" ] || continue
+            boot_moved <"$file" >"$boot_run/kubeconfig"
+            boot_write "$file" 600 <"$boot_run/kubeconfig"
+        done
+        rm -f "$boot_run/kubeconfig"
+    fi
     if [ -n "$kubelet" ]; then
         echo kubelet >>"$boot_run/touched"
         boot_phase kubelet-start --config "$kubelet_config"
@@ -82,6 +97,8 @@ boot_change() {
     fi
     [ -z "$publish" ] || boot_publish
 }
+
+boot_moved() { awk -v was="https://$was" -v new="https://$endpoint" '$1 == "server:" && (was == "https://" || $2 == was) { sub(/https:.*/, new) } 1'; }
 
 # Updates what later joins and upgrades read. kube-proxy goes first, since only it can be rejected.
 boot_publish() {
@@ -94,6 +111,10 @@ boot_publish() {
     done
     echo published >>"$boot_run/touched"
     boot_phase upload-config all --config "$config"
+    boot_kubectl -n kube-public get configmap cluster-info -o yaml >"$boot_run/cluster-info"
+    if ! grep -qF "server: https://$endpoint" "$boot_run/cluster-info"; then
+        (was='' && boot_moved) <"$boot_run/cluster-info" | boot_kubectl replace -f -
+    fi
 }
 
 boot_proxy_settings() { boot_kubectl -n kube-system get configmap kube-proxy -o 'jsonpath={"{\"data\":"}{.data}{"}"}'; }

@@ -10,9 +10,10 @@ use self::parts::{ETCD, KUBELET};
 pub use self::parts::{Part, sealed_files};
 pub use self::settings::{Settings, check_fixed};
 use self::task::{Reconfigure, Work};
-use crate::engine::{Context, Resource, Step};
+use crate::engine::{Cluster, Context, Resource, Step};
 use crate::error::Result;
 use crate::event::Change;
+use crate::host::Record;
 use crate::template::to_yaml;
 
 pub const STEPS: &[Step] = &[Step::new(
@@ -40,6 +41,14 @@ fn declare(context: &Context) -> Result<Vec<Resource>> {
     let mut changes = compare(context, &now, &wanted, &mut work);
     for part in Part::all(context) {
         changes.extend(drift(context, part, &mut work)?);
+    }
+    let endpoint = context.cluster.endpoint.to_string();
+    let moves = record.endpoint != endpoint;
+    if moves {
+        let message = format!("move from {} to {endpoint}", record.endpoint);
+        changes.push(Change::new(message));
+        work.moved = kubeconfigs(context, record);
+        work.parts.push(KUBELET);
     }
     if context.facts.owes(UNFINISHED) {
         changes.push(Change::new("finish a change that was cut short"));
@@ -88,7 +97,7 @@ fn compare(context: &Context, now: &Settings, wanted: &Settings, work: &mut Work
         work.parts.extend(pods.filter(|pod| etcd || *pod != ETCD));
         work.dns = changed(&["/dns", "/imageRepository"]);
         // These servers reread their certificates, so a new name restarts nothing.
-        if changed(&["/apiServer/certSANs"]) {
+        if changed(&["/apiServer/certSANs", "/controlPlaneEndpoint"]) {
             work.certificates.push("apiserver");
         }
         let etcd_names = ["/etcd/local/serverCertSANs", "/etcd/local/peerCertSANs"];
@@ -123,6 +132,22 @@ fn drift(context: &Context, part: Part, work: &mut Work) -> Result<Vec<Change>> 
         work.parts.push(part);
     }
     Ok(changes)
+}
+
+/// Those that name the endpoint. A control plane's kubelet may keep to its own API server.
+fn kubeconfigs(context: &Context, record: &Record) -> Vec<&'static str> {
+    let own = Cluster::api_url(context.config, context.node.address);
+    let mut files = Vec::new();
+    if context.is_control_plane() {
+        files.extend([
+            "/etc/kubernetes/admin.conf",
+            "/etc/kubernetes/super-admin.conf",
+        ]);
+    }
+    if own != format!("https://{}", record.endpoint) {
+        files.push("/etc/kubernetes/kubelet.conf");
+    }
+    files
 }
 
 /// A worker has the CA without its key, which `kubeadm init` takes for a broken external CA.

@@ -26,6 +26,8 @@ pub struct Work {
     /// Those that restart in any case.
     pub forced: Vec<Part>,
     pub certificates: Vec<&'static str>,
+    /// Kubeconfigs to point to the new endpoint.
+    pub moved: Vec<&'static str>,
     pub inputs: Vec<String>,
     pub dns: bool,
 }
@@ -33,6 +35,8 @@ pub struct Work {
 pub struct Reconfigure {
     changes: Vec<Change>,
     script: Script,
+    /// The files would be those of a version that this host does not run yet.
+    before_upgrade: bool,
     /// It restarts an etcd that the host should be running.
     restarts_etcd: bool,
 }
@@ -45,7 +49,8 @@ impl Reconfigure {
         work: Work,
         changes: Vec<Change>,
     ) -> Result<Self> {
-        let facts = context.facts;
+        let (cluster, facts) = (context.cluster, context.facts);
+        let endpoint = cluster.endpoint.to_string();
         let names = |parts: &[Part]| {
             let pods = Part::pods(context).into_iter();
             let chosen = pods.filter(|pod| parts.contains(pod)).map(|pod| pod.name);
@@ -59,6 +64,7 @@ impl Reconfigure {
             && (now.shared() != wanted.shared() || facts.owes(UNFINISHED))
             && others.all(|other| Settings::recorded(other).shared() == wanted.shared());
         let proxy = now.kube_proxy != wanted.kube_proxy
+            || record.endpoint != endpoint
             || now.cluster["imageRepository"] != wanted.cluster["imageRepository"];
         let data = match text(&wanted.cluster, "/etcd/local/dataDir") {
             "" => "/var/lib/etcd",
@@ -71,6 +77,9 @@ impl Reconfigure {
             ("pods", &names(&work.parts)),
             ("forced", &names(&work.forced)),
             ("certificates", &work.certificates.join(" ")),
+            ("moved", &work.moved.join(" ")),
+            ("was", &record.endpoint),
+            ("endpoint", &endpoint),
             ("etcd_data", data),
             ("publish", flag(publish)),
             (
@@ -87,6 +96,7 @@ impl Reconfigure {
         let documents = wanted.for_phases(context);
         let (all, kubelet) = (to_yaml(&documents), for_kubelet(documents));
         let after = Record {
+            endpoint,
             cluster_name: context.config.name.clone(),
             applied: wanted.documents(),
             ..record.clone()
@@ -112,6 +122,7 @@ impl Reconfigure {
         Ok(Self {
             changes,
             script: Script::new("kubeadm init phase, with the new settings", body).detached(LIMIT),
+            before_upgrade: record.kubernetes != cluster.versions.kubernetes,
             restarts_etcd: work.parts.contains(&ETCD)
                 && facts.exists(&ETCD.generated())
                 && !facts.owes(UNFINISHED),
@@ -140,6 +151,10 @@ impl Task for Reconfigure {
     }
 
     async fn run(&self, session: &Session<'_>) -> Result<()> {
+        if self.before_upgrade {
+            return Err(Error::failed("the host must be upgraded first")
+                .with_hint("run again without --only or --skip, or put `kubernetes` back"));
+        }
         // With its API server down, this host took its turn without a check of the others.
         if self.restarts_etcd && !session.facts.api_ready && etcd::healthy(&session.remote).await? {
             return Err(Error::failed(

@@ -1,0 +1,176 @@
+//! Renews kubeadm's certificates and the kubelet's. Every host gets its new files before any
+//! restarts, since an etcd whose peers have expired could not become healthy.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::kubelet::RENEW_DAYS;
+use super::pending;
+use super::reconfigure::{COMPONENTS, Part, Settings};
+use crate::engine::{Action, Context, File, Problem, Resource, Session, Step, Task};
+use crate::error::{Error, Result};
+use crate::event::Change;
+use crate::host::{InForce, Script};
+use crate::pki::Certificate;
+use crate::shell::emit;
+use crate::template::to_yaml;
+
+pub const STEPS: &[Step] = &[
+    Step::new(
+        "certificates.renew",
+        "Renews a member's certificates in their last 30 days, and after they have expired",
+        renew,
+    ),
+    Step::new(
+        "certificates.restart",
+        "Restarts what must reread its renewed certificates",
+        restart,
+    ),
+];
+
+/// Marks a host whose kubelet has yet to get its new certificate, and restart.
+pub const UNFINISHED: &str = "certificates";
+/// Likewise for the static pods.
+const PODS_UNFINISHED: &str = "certificates-pods";
+const CLIENT_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
+const CA_WARNING_DAYS: i64 = 180;
+
+struct Due {
+    /// Why kubeadm's certificates are.
+    kubeadm: Option<String>,
+    /// The kubelet renews this one itself, unless it has expired. In its last day a rescue may
+    /// come too late for that, so `cert renew` takes it too.
+    client: bool,
+    serving: bool,
+}
+
+impl Due {
+    fn of(context: &Context) -> Option<Self> {
+        context.member()?;
+        let (facts, now, asked) = (context.facts, context.view.now, context.cluster.renew);
+        let ending = |own: &Certificate| own.days_left(now) < RENEW_DAYS;
+        let own = facts.in_force.certificates.iter();
+        let first = own.min_by_key(|(_, own)| own.not_after);
+        let kubeadm = first
+            .filter(|(_, own)| asked || ending(own))
+            .map(|(path, own)| {
+                let tense = if own.not_after <= now {
+                    "expired"
+                } else {
+                    "expires"
+                };
+                format!("{path} {tense} on {}", own.not_after.date())
+            });
+        let serving = facts.kubelet_cert.as_ref().zip(facts.kubelet_ca.as_ref());
+        let serving = serving.filter(|_| context.config.kubelet_ca);
+        let client = facts.in_force.kubelet_client.as_ref();
+        let due = Self {
+            kubeadm: kubeadm.filter(|_| context.is_control_plane()),
+            client: client.is_some_and(|own| own.days_left(now) < i64::from(asked)),
+            serving: serving
+                .is_some_and(|(own, ca)| asked || ending(own) && own.not_after < ca.not_after),
+        };
+        (due.kubeadm.is_some() || due.client || due.serving).then_some(due)
+    }
+}
+
+fn renew(context: &Context) -> Result<Vec<Resource>> {
+    let mut resources: Vec<Resource> = Vec::from_iter(ca_warning(context).map(Resource::from));
+    let (Some(due), Some(record)) = (Due::of(context), context.member()) else {
+        return Ok(resources);
+    };
+    let mark = |work: &str| format!(": | boot_write {} 600\n", pending(work));
+    let summary = "mark the kubelet's serving certificate for renewal";
+    let script = Script::line(mark(UNFINISHED).trim());
+    resources.push(Action::new(summary, script).into());
+    if let Some(why) = due.kubeadm {
+        // Renewal keeps each certificate's names. Of the settings it takes only the lifetime.
+        let mut documents = Settings::wanted(context).for_phases(context);
+        documents[1]["kubernetesVersion"] = format!("v{}", record.kubernetes).into();
+        let body = format!(
+            "{}config=/run/boot/kubeadm.yaml
+            trap 'rm -f $config' EXIT
+            {} | boot_write $config 600
+            kubeadm certs renew all --config $config
+            find /etc/kubernetes -type f -exec sync {{}} +",
+            mark(PODS_UNFINISHED),
+            emit(to_yaml(&documents[..2])),
+        );
+        let script = Script::new("kubeadm certs renew all", body);
+        let summary = format!("renew kubeadm's certificates ({why})");
+        resources.push(Action::new(summary, script.detached(Duration::from_secs(300))).into());
+    }
+    resources.extend(due.client.then(|| Resource::task(IssueClient)));
+    Ok(resources)
+}
+
+fn ca_warning(context: &Context) -> Option<Problem> {
+    let ca = context.facts.ca.as_ref().filter(|_| context.duties.lead)?;
+    let message = format!("the cluster's CA expires on {}", ca.not_after.date());
+    let fix = "boot does not renew a CA; see docs/certificates.md";
+    (ca.days_left(context.view.now) < CA_WARNING_DAYS)
+        .then(|| Problem::warning("CAExpires", message, fix))
+}
+
+fn restart(context: &Context) -> Result<Vec<Resource>> {
+    let (due, facts) = (Due::of(context), context.facts);
+    if due.is_none() && !facts.owes(UNFINISHED) {
+        return Ok(Vec::new());
+    }
+    let mut parts = Part::pods(context);
+    if !facts.owes(PODS_UNFINISHED) && due.is_none_or(|due| due.kubeadm.is_none()) {
+        parts.clear();
+    }
+    let names: Vec<&str> = parts.iter().map(|part| part.name).collect();
+    let body = format!(
+        "{COMPONENTS}
+        systemctl is-active --quiet kubelet || systemctl restart kubelet
+        boot_await_kubelet
+        for pod in {}; do
+            echo \"@activity restarting $pod\"
+            boot_retire $pod 0 $(boot_pids $pod)
+            boot_await $pod
+        done
+        rm -f {} {}",
+        names.join(" "),
+        pending(PODS_UNFINISHED),
+        pending(UNFINISHED),
+    );
+    let summary = match names.len() {
+        0 => "wait for the kubelet, restarted with its new certificate".to_owned(),
+        _ => format!("restart {} and the kubelet", names.join(", ")),
+    };
+    let script = Script::new(&summary, body).detached(Duration::from_secs(30 * 60));
+    Ok(vec![Action::new(summary, script).into()])
+}
+
+struct IssueClient;
+
+#[async_trait]
+impl Task for IssueClient {
+    fn changes(&self) -> Vec<Change> {
+        vec![Change::new(
+            "issue the kubelet's client certificate (it has expired, or is about to)",
+        )]
+    }
+
+    async fn run(&self, session: &Session<'_>) -> Result<()> {
+        let authority = session.run.view().pki.authority("ca")?.ok_or_else(|| {
+            Error::failed("boot does not have the key of the cluster's CA")
+                .with_hint("remove the node and join it again")
+        })?;
+        let user = format!("system:node:{}", session.node.name);
+        let pair = authority.issue_client(&user, &["system:nodes"], CLIENT_LIFETIME)?;
+        let path = "/var/lib/kubelet/pki/kubelet-client-boot.pem";
+        let file = File::new(path, pair.cert + &pair.key).secret();
+        // The kubelet replaces the link when it next renews.
+        let body = format!(
+            "{}ln -sfT {path} {}",
+            file.restarts("kubelet").script(),
+            InForce::KUBELET_CLIENT
+        );
+        let script = Script::new(format!("write {path}"), body);
+        session.remote.run(&script).await
+    }
+}

@@ -1,0 +1,119 @@
+//! Moves a member to other versions of Kubernetes or containerd. The ordinary steps install the
+//! programs; these stage them first, run kubeadm, and keep pods off the node meanwhile.
+
+mod drain;
+mod stage;
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::kubeadm::documents;
+use super::pending;
+use super::reconfigure::{Part, SEAL, Settings};
+use crate::config::Runtime;
+use crate::engine::{Action, Context, Resource, Step};
+use crate::error::Result;
+use crate::host::{Record, Script};
+use crate::kube::items;
+use crate::release::Artifact;
+use crate::shell::{emit, join};
+
+pub use drain::BLOCKED;
+
+pub const STEPS: &[Step] = &[
+    Step::new(
+        "upgrade.stage",
+        "Fetches an upgrade's programs and images, before any host is disrupted",
+        stage::declare,
+    ),
+    Step::new(
+        "kubeadm.upgrade",
+        "Upgrades a member's control plane and its kubelet's settings",
+        kubeadm,
+    ),
+    Step::new(
+        "node.drain",
+        "Cordons and drains a node that is to be upgraded",
+        drain::drain,
+    ),
+    Step::new(
+        "node.uncordon",
+        "Waits for an upgraded node, and uncordons it if boot cordoned it",
+        drain::uncordon,
+    ),
+];
+
+/// Marks a host from its first disruption until it is back in service.
+pub const UNFINISHED: &str = "upgrade";
+/// Holds the new kubeadm until it is installed. `/var` may forbid running programs.
+const STAGED: &str = "/usr/local/lib/boot-upgrade";
+const LIMIT: Duration = Duration::from_secs(30 * 60);
+
+/// Whether the host is a member that must be drained for new programs.
+fn is_due(context: &Context) -> bool {
+    let Some(record) = context.member() else {
+        return false;
+    };
+    let versions = &context.cluster.versions;
+    let differs = |artifact: Artifact| {
+        let now = context.facts.in_force.versions.get(artifact.name());
+        now.is_some_and(|now| now != versions.of(artifact))
+    };
+    let own_runtime = context.config.runtime == Runtime::Containerd;
+    record.kubernetes != versions.kubernetes
+        || differs(Artifact::Kubelet)
+        || own_runtime && (differs(Artifact::Containerd) || differs(Artifact::Runc))
+        || context.facts.owes(UNFINISHED)
+}
+
+fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
+    let version = &context.cluster.versions.kubernetes;
+    let Some(record) = context.member().filter(|now| now.kubernetes != *version) else {
+        return Ok(Vec::new());
+    };
+    let mut planes = context.view.member_planes();
+    let first = record.control_plane && !planes.any(|other| other.kubernetes == *version);
+    let target = format!("v{version}");
+    let mut arguments = if first {
+        vec!["upgrade", "apply", &target, "--yes"]
+    } else {
+        vec!["upgrade", "node"]
+    };
+    arguments.extend(["--patches", documents::patches_folder(context)]);
+    let own = Settings::recorded(record).own;
+    let wanted = Settings::wanted(context).own;
+    let configured = items(&wanted, "/nodeRegistration/ignorePreflightErrors").iter();
+    let mut ignored: Vec<&str> = configured.filter_map(|name| name.as_str()).collect();
+    ignored.extend(context.cluster.ignored_checks.iter().map(String::as_str));
+    // kubeadm refuses `all` beside any other name.
+    let all = ignored.contains(&"all");
+    let ignored = if all { "all".into() } else { ignored.join(",") };
+    if !ignored.is_empty() {
+        arguments.extend(["--ignore-preflight-errors", &ignored]);
+    }
+    let after = Record {
+        kubernetes: version.clone(),
+        applied: Settings::published(context, own).documents(),
+        ..record.clone()
+    };
+    let generated = Part::all(context).into_iter().map(Part::generated);
+    let body = format!(
+        "{SEAL}\n{functions}
+        : | boot_write {marker} 600
+        PATH={STAGED}:$PATH
+        boot_upgrade {arguments}
+        boot_seal {generated}
+        {record} | boot_write {path} 600",
+        functions = include_str!("kubeadm.sh"),
+        marker = pending(UNFINISHED),
+        arguments = join(&arguments),
+        generated = join(generated),
+        record = emit(format!("{:#}\n", json!(after))),
+        path = Record::PATH,
+    );
+    let script = Script::new(format!("kubeadm {}", join(&arguments)), body).detached(LIMIT);
+    let summary = format!("upgrade from {} to {version}", record.kubernetes);
+    let hint = "mend the cause, then run the same command again: the upgrade goes on from here";
+    Ok(vec![Action::new(summary, script).hint(hint).into()])
+}

@@ -1,0 +1,131 @@
+//! Upgrades from 1.33 to 1.34.
+
+mod slow {
+    use crate::lab::{Lab, eventually};
+
+    fn nodes(lab: &Lab) -> String {
+        let list = "kubectl get nodes --no-headers | awk '{ print $1, $2, $5 }'";
+        lab.sh("cp1", list).replace('\n', "; ")
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn refusals_budgets_and_cordons_are_kept() {
+        let lab = Lab::up("upgrade", "--kubernetes 1.33.4 cp1 w1");
+        lab.list("cp1 w1");
+        lab.boot("apply").ok();
+        lab.sh("cp1", include_str!("upgrade.sh"));
+        lab.replace("\"1.33.4\"", "\"1.35.0\"");
+        lab.boot("apply --yes").exits(2).says("1.34, then 1.35");
+        lab.replace("\"1.35.0\"", "\"1.34.3\"");
+        lab.boot("plan --check")
+            .exits(3)
+            .says("from 1.33.4 to 1.34.3");
+        lab.boot("apply --allow restart")
+            .exits(2)
+            .says("--allow upgrade");
+        lab.boot("apply --yes --limit w1").exits(2).says("go first");
+        lab.boot("apply --yes --skip node.drain")
+            .exits(2)
+            .says("node.drain");
+        lab.sh("w1", "systemctl stop kubelet");
+        eventually("w1 is not Ready", 120, || lab.ready_nodes("cp1") == "cp1");
+        lab.boot("apply --yes").exits(1).says("w1 is not Ready");
+        lab.sh(
+            "w1",
+            "test ! -e /usr/local/lib/boot-upgrade; systemctl start kubelet",
+        );
+        eventually("w1 is Ready", 120, || lab.ready_nodes("cp1") == "cp1 w1");
+
+        lab.boot("apply --allow upgrade --limit cp1")
+            .ok()
+            .says("backups/safety-");
+        // The only worker cannot give up both replicas.
+        lab.set("drain_timeout = \"20s\"");
+        lab.boot("apply --yes")
+            .exits(1)
+            .says("is held by the disruption budget default/keep-web");
+        assert_eq!(nodes(&lab), "cp1 Ready v1.34.3; w1 Ready v1.33.4");
+
+        lab.replace("\"20s\"", "\"5m\"");
+        lab.sh("cp1", "kubectl delete pdb keep-web; kubectl cordon w1");
+        lab.boot("apply --yes").ok();
+        assert_eq!(
+            nodes(&lab),
+            "cp1 Ready v1.34.3; w1 Ready,SchedulingDisabled v1.34.3"
+        );
+        lab.sh("cp1", "kubectl uncordon w1");
+        lab.boot("plan --check").ok();
+
+        // The lab serves one containerd, so the host is told that it has an older one.
+        lab.sh(
+            "w1",
+            "sed -i 's/^[^ ]*/2.0.0/' /var/lib/boot/installed/containerd",
+        );
+        lab.boot("apply").exits(2).says("--allow upgrade");
+        let steps = lab.json("apply --yes").ok().steps();
+        let expected = "upgrade.stage node.drain cri.install cri.start node.uncordon";
+        assert_eq!(steps.join(" ").replace("w1 ", ""), expected);
+        lab.assert_pods_connect("cp1", "w1", "w1");
+    }
+
+    /// Asks five times a second, for an hour at most, and notes the time and the status.
+    fn poll(lab: &Lab, name: &str, url: &str) {
+        let each =
+            format!("curl -sk -m 5 -o /dev/null -w \"$(date +%s.%N) %{{http_code}}\\n\" {url}");
+        let script = format!("for _ in $(seq 18000); do {each}; sleep 0.2; done >/root/{name}");
+        lab.sh(
+            "cp3",
+            &format!(
+                "{} >/root/{name}.sh; systemd-run --unit {name} sh /root/{name}.sh",
+                boot::shell::emit(script)
+            ),
+        );
+    }
+
+    /// Prints the client's figures, and returns the number of failed requests.
+    fn failures(lab: &Lab, name: &str) -> usize {
+        let log = lab.sh("cp3", &format!("systemctl stop {name}; cat /root/{name}"));
+        let served = log.lines().filter_map(|line| line.strip_suffix(" 200"));
+        let times: Vec<f64> = served.map(|time| time.parse().unwrap()).collect();
+        let gap = times.windows(2).map(|w| w[1] - w[0]).fold(0.0, f64::max);
+        let (all, failed) = (log.lines().count(), log.lines().count() - times.len());
+        println!("{name}: {failed} of {all} requests failed; the longest gap was {gap:.1} s");
+        assert!(times.len() > 10);
+        failed
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn a_service_loses_no_request_and_a_killed_run_resumes() {
+        let lab = Lab::up("upgrade-ha", "--kubernetes 1.33.4 cp1 cp2 cp3 w1 w2");
+        let vip = lab.addr("vip");
+        lab.set(&format!("vip = \"{vip}\""));
+        lab.list("cp1 cp2 cp3 w1 w2");
+        lab.boot("apply").ok();
+        lab.sh("cp1", include_str!("upgrade.sh"));
+        eventually("the service answers", 60, || {
+            lab.try_sh("cp3", "curl -fm 2 http://10.96.0.80").code == Some(0)
+        });
+        poll(&lab, "api", &format!("https://{vip}:6443/livez/ping"));
+        poll(&lab, "service", "http://10.96.0.80");
+
+        lab.replace("\"1.33.4\"", "\"1.34.3\"");
+        let mut first = lab.spawn("apply --yes -q");
+        eventually("cp2 is being upgraded", 1200, || {
+            assert!(first.try_wait().unwrap().is_none(), "boot ended early");
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            let new = "grep -q v1.34.3 /etc/kubernetes/manifests/kube-apiserver.yaml";
+            lab.try_sh("cp2", new).code == Some(0)
+        });
+        first.kill().unwrap();
+        first.wait().unwrap();
+        lab.boot("apply --yes").ok();
+
+        failures(&lab, "api");
+        assert_eq!(failures(&lab, "service"), 0);
+        let upgraded = ["cp1", "cp2", "cp3", "w1", "w2"].map(|n| format!("{n} Ready v1.34.3"));
+        assert_eq!(nodes(&lab), upgraded.join("; "));
+        lab.boot("plan --check").ok();
+    }
+}

@@ -38,6 +38,7 @@ pub fn is_enabled(name: &str, config: &Config) -> Result<bool> {
     let chosen = match name {
         "flannel" => config.network.cni == Cni::Flannel,
         "cilium" => config.network.cni == Cni::Cilium,
+        "kured" => return Ok(said.unwrap_or(config.os_updates)),
         _ => return Ok(said.unwrap_or(false)),
     };
     match said {

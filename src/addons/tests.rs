@@ -7,7 +7,7 @@ use crate::local;
 
 const NO_CNI: &str = "[network]\ncni = \"none\"\n";
 const MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
-const ALL: &str = "[addons.kured]\nenabled = true\n[addons.metrics-server]\nenabled = true\n[addons.local-path]\nenabled = true\n";
+const ALL: &str = "os_updates = true\n[addons.metrics-server]\nenabled = true\n[addons.local-path]\nenabled = true\n";
 
 struct Case {
     minor: u64,
@@ -142,13 +142,13 @@ fn a_pinned_version_holds_while_it_suits() {
             ..Case::default()
         };
         let addons = case
-            .load(&format!("[addons.kured]\nenabled = true\n{settings}"), &[])
+            .load(&format!("os_updates = true\n{settings}"), &[])
             .unwrap();
         addons[1].version.clone().unwrap()
     };
     assert_eq!(kured(35, ""), "1.21.0");
     assert_eq!(kured(36, ""), "1.23.0");
-    assert_eq!(kured(35, "version = \"v1.22.1\""), "1.22.1");
+    assert_eq!(kured(35, "[addons.kured]\nversion = \"v1.22.1\""), "1.22.1");
 }
 
 #[test]

@@ -37,6 +37,7 @@ pub struct Config {
     pub swap: Swap,
     pub firewall: Firewall,
     pub selinux: Selinux,
+    pub os_updates: bool,
     pub max_unavailable: Window,
     pub drain_timeout: Duration,
     pub ssh: Ssh,
@@ -62,7 +63,7 @@ impl Config {
     /// Whether each control plane runs a member of etcd.
     pub fn has_own_etcd(&self) -> bool {
         let etcd = self.kubeadm.cluster.get("etcd");
-        etcd.is_none_or(|etcd| etcd["external"].is_null())
+        self.kubeconfig.is_none() && etcd.is_none_or(|etcd| etcd["external"].is_null())
     }
 }
 

@@ -42,6 +42,8 @@ pub struct Cluster {
     pub firewall: Firewall,
     /// What to do about SELinux.
     pub selinux: Selinux,
+    /// Turn on the distribution's automatic updates, with kured for reboots.
+    pub os_updates: bool,
     /// How many workers an upgrade may disrupt at once.
     pub max_unavailable: Option<Scalar>,
     /// How long an upgrade waits for a node's pods to leave.

@@ -15,6 +15,18 @@ pub enum Helper {
     Program(&'static str),
     CaCertificates,
     ContainerPolicy,
+    /// Installs updates on a timer.
+    Updater,
+}
+
+/// A family's automatic updates.
+pub struct Updates {
+    /// The unit that installs them, without `.service`. Its timer has the same name.
+    pub unit: &'static str,
+    /// Other units whose timers it depends on.
+    pub also: &'static [&'static str],
+    /// A file and its text, which turn updates on and leave reboots to kured.
+    pub settings: Option<(&'static str, &'static str)>,
 }
 
 const CA_BUNDLES: [&str; 4] = [
@@ -46,6 +58,34 @@ impl Family {
         }
     }
 
+    pub fn updates(self) -> Updates {
+        match self {
+            Self::Debian => Updates {
+                unit: "apt-daily-upgrade",
+                also: &["apt-daily"],
+                settings: Some((
+                    "/etc/apt/apt.conf.d/99boot-updates",
+                    "APT::Periodic::Update-Package-Lists \"1\";\n\
+                     APT::Periodic::Unattended-Upgrade \"1\";\n\
+                     Unattended-Upgrade::Automatic-Reboot \"false\";\n",
+                )),
+            },
+            Self::Rhel => Updates {
+                unit: "dnf-automatic-install",
+                also: &[],
+                settings: None,
+            },
+            Self::Suse => Updates {
+                unit: "os-update",
+                also: &[],
+                settings: Some((
+                    "/etc/os-update.conf",
+                    "REBOOT_CMD=\"none\"\nRESTART_SERVICES=\"no\"\n",
+                )),
+            },
+        }
+    }
+
     /// `None` where the family has no such package.
     pub fn package(self, helper: Helper) -> Option<&'static str> {
         Some(match (helper, self) {
@@ -55,6 +95,10 @@ impl Family {
             (Helper::Program("apparmor_parser"), Self::Suse) => "apparmor-parser",
             (Helper::Program("apparmor_parser"), Self::Rhel) => return None,
             (Helper::Program("semanage"), _) => "policycoreutils-python-utils",
+            (Helper::Program("needs-restarting"), _) => "dnf-utils",
+            (Helper::Updater, Self::Debian) => "unattended-upgrades",
+            (Helper::Updater, Self::Rhel) => "dnf-automatic",
+            (Helper::Updater, Self::Suse) => "os-update",
             // Debian's container policy is part of its main one.
             (Helper::ContainerPolicy, Self::Debian) => return None,
             _ => helper.name(),
@@ -68,6 +112,7 @@ impl Helper {
             Self::Program(name) => name,
             Self::CaCertificates => "ca-certificates",
             Self::ContainerPolicy => "container-selinux",
+            Self::Updater => "automatic updates",
         }
     }
 
@@ -75,6 +120,11 @@ impl Helper {
         match self {
             Self::Program(name) => facts.has(name),
             Self::CaCertificates => CA_BUNDLES.iter().any(|path| facts.exists(path)),
+            Self::Updater => {
+                facts.has("unattended-upgrade")
+                    || facts.has("dnf-automatic")
+                    || facts.exists("/usr/lib/systemd/system/os-update.timer")
+            }
             Self::ContainerPolicy => {
                 (facts.paths.iter()).any(|path| path.starts_with("/usr/share/selinux/packages/"))
             }

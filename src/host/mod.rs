@@ -12,7 +12,7 @@ mod remote;
 mod sections;
 mod shared_pki;
 
-pub use distro::{Family, Helper};
+pub use distro::{Family, Helper, Updates};
 pub use facts::{Address, Facts, Os, UnitState};
 pub use in_force::InForce;
 pub use lock::{Holder, HostLock, LockMode};

@@ -3,6 +3,7 @@
 mod dns;
 mod drain;
 mod helm;
+mod kured;
 mod objects;
 mod run;
 mod secret;

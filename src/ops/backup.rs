@@ -125,7 +125,7 @@ pub async fn open(env: &Env, path: &Path, identity: Option<&Path>) -> Result<Arc
 }
 
 pub fn require_local_etcd(config: &Config) -> Result<()> {
-    if etcd::is_local(config) {
+    if config.has_own_etcd() {
         return Ok(());
     }
     Err(

@@ -1,6 +1,7 @@
 //! Plans every selected host and, unless it is a dry run, drives them all at once.
 
 mod gates;
+mod reboots;
 mod turns;
 
 use std::sync::Arc;

@@ -158,7 +158,7 @@ async fn look(config: &Config, identity: &Identity, machine: &Machine) -> Seen {
     row.problem = asked.err().map(|error| error.to_string());
     if host.role == Role::ControlPlane && member.is_some() {
         // Stands unless some member of etcd answers.
-        row.etcd = etcd::is_local(config).then_some("unhealthy");
+        row.etcd = config.has_own_etcd().then_some("unhealthy");
     }
     Seen { row, member }
 }
@@ -196,7 +196,7 @@ async fn ask_api(
 async fn ask_etcd(config: &Config, seen: &[Seen]) -> Option<Vec<(Member, bool)>> {
     let planes = seen.iter().filter_map(|seen| seen.member.as_ref());
     let mut planes: Vec<_> = planes
-        .filter(|(_, facts)| etcd::is_local(config) && facts.has_control_plane_state())
+        .filter(|(_, facts)| config.has_own_etcd() && facts.has_control_plane_state())
         .collect();
     planes.sort_by_key(|(_, facts)| !facts.api_ready);
     for (remote, _) in planes {

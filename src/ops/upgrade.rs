@@ -67,15 +67,19 @@ pub fn check(run: &Run, fleet: &Fleet) -> Result<()> {
             .with_hint("control planes go first: run `boot apply --limit control-plane`"));
         }
     }
-    // Workers that --limit leaves out must not fall further behind.
     let starting = view.member_planes().any(|r| r.kubernetes != *wanted);
     for (name, node) in view.nodes.iter().flat_map(|nodes| nodes.iter()) {
         let info = node.status.as_ref().and_then(|s| s.node_info.as_ref());
         let version = info.and_then(|info| info.kubelet_version.strip_prefix('v'));
-        if let Some(version) = version.and_then(|text| text.parse::<Version>().ok())
-            && starting
-            && version.minor + 1 < wanted.minor
-        {
+        let version = version.and_then(|text| text.parse::<Version>().ok());
+        let Some(version) = version.map(|v| Version::new(v.major, v.minor, v.patch)) else {
+            continue;
+        };
+        // Workers that --limit leaves out must not fall further behind.
+        let left_behind = starting && version.minor + 1 < wanted.minor;
+        // A kubelet that was upgraded by hand must not be "repaired" to the old version.
+        let ahead = version > *wanted && view.peers.iter().any(|peer| peer.node.name == *name);
+        if left_behind || ahead {
             check_path(name, &version, wanted)?;
         }
     }

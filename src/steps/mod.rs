@@ -16,6 +16,7 @@ mod kubernetes;
 mod labels;
 mod network;
 mod node;
+mod os_updates;
 mod packages;
 mod pki;
 mod playbooks;
@@ -53,6 +54,7 @@ fn all() -> Vec<Step> {
         labels::STEPS,
         network::STEPS,
         node::STEPS,
+        os_updates::STEPS,
         packages::STEPS,
         pki::STEPS,
         preflight::STEPS,

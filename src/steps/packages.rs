@@ -20,6 +20,7 @@ const LIMIT: Duration = Duration::from_secs(25 * 60);
 pub fn missing(context: &Context) -> Vec<Helper> {
     let facts = context.facts;
     let selinux = facts.selinux_enforcing.is_some();
+    let updates = context.config.os_updates;
     let programs = [
         ("bash", true),
         ("curl", true),
@@ -35,11 +36,17 @@ pub fn missing(context: &Context) -> Vec<Helper> {
         // Where the kernel has AppArmor, the runtime starts no container without the parser.
         ("apparmor_parser", facts.apparmor),
         ("semanage", selinux),
+        // The other families tell kured of a reboot by a file.
+        (
+            "needs-restarting",
+            updates && Family::of(facts) == Some(Family::Rhel),
+        ),
     ];
     (programs.into_iter())
         .filter_map(|(program, needed)| needed.then_some(Helper::Program(program)))
         .chain([Helper::CaCertificates])
         .chain(selinux.then_some(Helper::ContainerPolicy))
+        .chain(updates.then_some(Helper::Updater))
         .filter(|helper| !helper.is_on(facts))
         .collect()
 }

@@ -5,6 +5,7 @@ mod addons;
 mod backup;
 mod bootstrap;
 mod certificates;
+mod crash;
 mod files;
 mod fleet;
 mod high_availability;
@@ -15,8 +16,8 @@ mod lab;
 mod networks;
 mod networks_access;
 mod preflight;
-mod remove;
 mod reconfigure;
+mod remove;
 mod render;
 mod runtime;
 #[path = "../support/mod.rs"]

@@ -8,12 +8,52 @@ mod slow {
         lab.sh("cp1", list).replace('\n', "; ")
     }
 
+    /// The lab has no image of kured, so its pods only sleep; its lock is on the DaemonSet.
+    const IDLE_KURED: &str = r#"
+target: {kind: DaemonSet, name: kured}
+patch:
+  - {op: replace, path: /spec/template/spec/containers/0/image, value: "registry.lab.test/busybox:lab"}
+  - {op: replace, path: /spec/template/spec/containers/0/command, value: [sh, -c, "trap exit TERM; sleep 9000 & wait"]}
+"#;
+    const KURED: &str = "-n kube-system daemonset kured";
+    const LOCK: &str = "weave.works/kured-node-lock";
+
+    fn kured_is_paused(lab: &Lab) -> bool {
+        let annotations = format!("kubectl get {KURED} -o jsonpath={{.metadata.annotations}}");
+        lab.sh("cp1", &annotations).contains(LOCK)
+    }
+
+    /// Runs an upgrade whose drain fails, and asks for an update in the middle of it.
+    fn updates_wait_for_a_failed_upgrade(lab: &Lab) {
+        let update = || lab.sh("w1", "systemctl show -p SubState --value apt-daily-upgrade");
+        let mut run = lab.watch("apply --yes");
+        run.until("node.drain");
+        assert!(kured_is_paused(lab));
+        lab.sh(
+            "w1",
+            "systemctl start --no-block apt-daily-upgrade; sleep 5",
+        );
+        assert_eq!(update(), "start-pre");
+        run.finish()
+            .exits(1)
+            .says("is held by the disruption budget default/keep-web");
+        assert!(!kured_is_paused(lab));
+        eventually("the update has run", 120, || update() == "dead");
+        lab.sh("w1", "grep 'Starting unattended upgrades' /var/log/unattended-upgrades/unattended-upgrades.log");
+    }
+
     #[test]
     #[ignore = "needs the lab"]
     fn refusals_budgets_and_cordons_are_kept() {
         let lab = Lab::up("upgrade", "--kubernetes 1.33.4 cp1 w1");
         lab.list("cp1 w1");
+        lab.set("os_updates = true");
+        lab.write("addons/kured/patches/idle.yaml", IDLE_KURED);
         lab.boot("apply").ok();
+        lab.sh(
+            "w1",
+            "systemctl is-active apt-daily.timer apt-daily-upgrade.timer",
+        );
         lab.sh("cp1", include_str!("upgrade.sh"));
         lab.replace("\"1.33.4\"", "\"1.35.0\"");
         lab.boot("apply --yes").exits(2).says("1.34, then 1.35");
@@ -37,14 +77,19 @@ mod slow {
         );
         eventually("w1 is Ready", 120, || lab.ready_nodes("cp1") == "cp1 w1");
 
+        lab.sh(
+            "cp1",
+            &format!(r#"kubectl annotate {KURED} '{LOCK}={{"nodeID":"w1"}}'"#),
+        );
+        lab.boot("apply --yes").exits(1).says("lock is held by w1");
+        lab.sh("cp1", &format!("kubectl annotate {KURED} {LOCK}-"));
+
         lab.boot("apply --allow upgrade --limit cp1")
             .ok()
             .says("backups/safety-");
         // The only worker cannot give up both replicas.
         lab.set("drain_timeout = \"20s\"");
-        lab.boot("apply --yes")
-            .exits(1)
-            .says("is held by the disruption budget default/keep-web");
+        updates_wait_for_a_failed_upgrade(&lab);
         assert_eq!(nodes(&lab), "cp1 Ready v1.34.3; w1 Ready v1.33.4");
 
         lab.replace("\"20s\"", "\"5m\"");
@@ -64,9 +109,20 @@ mod slow {
         );
         lab.boot("apply").exits(2).says("--allow upgrade");
         let steps = lab.json("apply --yes").ok().steps();
-        let expected = "upgrade.stage node.drain cri.install cri.start node.uncordon";
+        let expected =
+            "upgrade.stage os-update.pause node.drain cri.install cri.start node.uncordon";
         assert_eq!(steps.join(" ").replace("w1 ", ""), expected);
         lab.assert_pods_connect("cp1", "w1", "w1");
+
+        lab.replace("os_updates = true", "");
+        std::fs::remove_dir_all(lab.folder.join("addons/kured")).unwrap();
+        lab.boot("apply").ok();
+        lab.sh("w1", "test ! -e /etc/apt/apt.conf.d/99boot-updates");
+        assert_ne!(
+            lab.try_sh("cp1", &format!("kubectl get {KURED}")).code,
+            Some(0)
+        );
+        lab.boot("plan --check").ok();
     }
 
     /// Asks five times a second, for an hour at most, and notes the time and the status.

@@ -102,6 +102,7 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
         swap: file.swap,
         firewall: file.firewall,
         selinux: file.selinux,
+        os_updates: file.os_updates,
         max_unavailable: optional(window, root, "max_unavailable", str::parse)?.unwrap_or_default(),
         drain_timeout: optional(drain, root, "drain_timeout", duration)?
             .unwrap_or(Duration::from_secs(300)),

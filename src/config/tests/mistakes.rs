@@ -52,7 +52,7 @@ fn keys_and_types() {
         ("[[ssh]]", "single brackets"),
         ("[[hosts]]", "missing key `target`"),
         ("hosts = ['a']", "a table with a `target`"),
-        ("kubelet_ca = 'yes'", "true or false"),
+        ("os_updates = 'yes'", "true or false"),
         ("ssh.port = 70000", "up to 65535"),
         ("name = prod", "not valid TOML"),
         ("name = 'a'\nname = 'b'", "duplicate key"),

@@ -19,7 +19,6 @@ pub use backup::{backups_folder, safety_snapshot, save, scratch, timestamp};
 pub use removal::{check_removal, remove, remove_stale};
 
 use super::{Remote, Script};
-use crate::config::Config;
 use crate::error::{Cause, Error, Kind, Result};
 use crate::shell::quote;
 
@@ -59,12 +58,6 @@ impl Member {
             name => name.to_owned(),
         }
     }
-}
-
-/// Whether etcd runs on the control planes, rather than being external or hosted.
-pub fn is_local(config: &Config) -> bool {
-    let etcd = config.kubeadm.cluster.get("etcd");
-    config.kubeconfig.is_none() && etcd.is_none_or(|etcd| etcd["external"].is_null())
 }
 
 /// The members that this host's own knows of. It answers even without quorum.

@@ -65,7 +65,8 @@ awk '$4 == "0A" { print $2 }' /proc/net/tcp /proc/net/tcp6
 
 section programs
 for program in curl wget tar gzip ip iptables nft conntrack modprobe keepalived bash pkill \
-    apt-get dnf zypper apparmor_parser semanage firewall-cmd ufw helm; do
+    apt-get dnf zypper apparmor_parser semanage firewall-cmd ufw helm \
+    unattended-upgrade dnf-automatic needs-restarting; do
     command -v "$program" >/dev/null && echo "$program"
 done
 
@@ -81,7 +82,7 @@ for path in /run/systemd/system /run/systemd/resolve/resolv.conf \
     /etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/manifests/etcd.yaml \
     /var/lib/etcd/member /var/lib/kubelet/pki/kubelet.key /var/lib/rancher/k3s \
     /var/lib/rancher/rke2 /var/lib/k0s /var/lib/kubelet/pki/kubelet-server-current.pem \
-    /var/lib/boot /var/lib/boot/pending/*; do
+    /usr/lib/systemd/system/os-update.timer /var/lib/boot /var/lib/boot/pending/*; do
     [ -e "$path" ] && echo "$path"
 done
 

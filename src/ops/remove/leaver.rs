@@ -116,7 +116,7 @@ impl<'a> Leaver<'a> {
             self.refuse_endpoint(witness, &record.endpoint.parse()?)
                 .await?;
         }
-        if !etcd::is_local(config) {
+        if !config.has_own_etcd() {
             return Ok(None);
         }
         let roll = etcd::roll_call(witness).await?;

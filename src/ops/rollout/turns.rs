@@ -16,7 +16,7 @@ use crate::ops::consent::Disruption;
 use crate::steps::{self, upgrade};
 
 /// Steps that disrupt nothing, and that every host finishes before any takes its turn.
-const AHEAD: [&str; 2] = ["upgrade.stage", "certificates.renew"];
+const AHEAD: [&str; 3] = ["upgrade.stage", "os-update.pause", "certificates.renew"];
 const UPGRADES: [&str; 2] = ["kubeadm.upgrade", "node.drain"];
 const RESTARTS: [&str; 2] = ["kubeadm.reconfigure", "certificates.restart"];
 
@@ -124,6 +124,15 @@ impl Rollout<'_> {
         {
             return self.report_outage(entries, refusal);
         }
+        let change = self.change(entries, upgrades);
+        if upgrades {
+            self.without_reboots(change).await
+        } else {
+            change.await
+        }
+    }
+
+    async fn change(&self, entries: &mut [Entry<'_>], upgrades: bool) -> Result<()> {
         self.run.pin(true)?;
         join_all(entries.iter_mut().map(|entry| self.ahead(entry))).await;
         if upgrades && entries.iter().any(|entry| entry.planned.is_err()) {
@@ -300,7 +309,9 @@ impl Rollout<'_> {
             other => return self.finish(&machine, other).await,
         };
         // A renewal that the user asked for is always due, and no host gets a second turn.
-        let playbook = &job.playbook.without(&[AHEAD, UPGRADES, RESTARTS].concat());
+        let playbook = &job
+            .playbook
+            .without(&[&AHEAD[..], &UPGRADES, &RESTARTS].concat());
         let job = Job { playbook, ..job };
         let plan = self.run.unless_stopped(job.plan()).await;
         let planned = plan.map(|plan| (job, plan)).map_err(Failure::from);

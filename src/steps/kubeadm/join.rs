@@ -24,7 +24,7 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
         attempt: Attempt::new(context)?,
         maybe_registered: facts.record.is_some() || context.registered().is_some(),
         lacks_etcd: context.is_control_plane()
-            && etcd::is_local(context.config)
+            && context.config.has_own_etcd()
             && !facts.exists("/var/lib/etcd/member"),
         registered: context.registered().is_some(),
         etcd_added: facts.attempt.is_some() && context.is_control_plane(),

@@ -1,20 +1,30 @@
 # shellcheck shell=sh disable=SC2154
 # Runs kubeadm so that its outcome is on the disk, whatever becomes of boot. Follows lib.sh.
 
+# boot_logged ARGUMENT...: runs kubeadm. If it fails, this reports why, and leaves that in $error.
+boot_logged() {
+    log=$boot_state/kubeadm.log
+    # kubeadm would copy these into the control plane's pods and kube-proxy.
+    unset http_proxy https_proxy all_proxy no_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY
+    rm -f "$boot_run/kubeadm.ok"
+    { kubeadm "$@" && : >"$boot_run/kubeadm.ok"; } 2>&1 | (umask 077 && tee "$log")
+    if [ ! -e "$boot_run/kubeadm.ok" ]; then
+        error=$({ grep -F '[ERROR' "$log" || grep -i '^error' "$log" || tail -n 1 "$log"; } | head -n 5)
+        printf '%s\n' "$error" | sed 's/^[[:space:]]*/@cause /'
+        return 1
+    fi
+    # kubeadm does not flush its files, and they must be on the disk before boot records them.
+    find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/*.* -type f -exec sync {} + || true
+}
+
 # boot_kubeadm init|join ARGUMENT..., with the configuration on stdin. The caller defines
 # boot_succeeded, for what must be on the disk before the attempt counts as over.
 boot_kubeadm() {
     config=$boot_run/kubeadm.yaml
-    log=$boot_state/kubeadm.log
     trap 'rm -f "$config"' EXIT
     boot_write "$config" 600
-    # kubeadm would copy these into the control plane's pods and kube-proxy.
-    unset http_proxy https_proxy all_proxy no_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY
-    rm -f "$boot_run/kubeadm.ok" "$boot_run/pre-kubeadm"
-    { kubeadm "$@" --config "$config" && : >"$boot_run/kubeadm.ok"; } 2>&1 | (umask 077 && tee "$log")
-    if [ ! -e "$boot_run/kubeadm.ok" ]; then
-        error=$({ grep -F '[ERROR' "$log" || grep -i '^error' "$log" || tail -n 1 "$log"; } | head -n 5)
-        printf '%s\n' "$error" | sed 's/^[[:space:]]*/@cause /'
+    rm -f "$boot_run/pre-kubeadm"
+    if ! boot_logged "$@" --config "$config"; then
         if [ -e "$boot_state/attempt.error" ]; then
             [ "$error" = "$(cat "$boot_state/attempt.error")" ] ||
                 sed 's/^[[:space:]]*/@cause the first attempt failed with: /' "$boot_state/attempt.error"
@@ -23,8 +33,6 @@ boot_kubeadm() {
         fi
         exit 1
     fi
-    # kubeadm does not flush its files, and they must be on the disk before the marker is gone.
-    find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/*.* -type f -exec sync {} + || true
     boot_succeeded
     rm -f "$boot_state/attempt" "$boot_state/attempt.error"
     sync "$boot_state"

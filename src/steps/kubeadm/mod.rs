@@ -28,7 +28,7 @@ pub const STEPS: &[Step] = &[
     ),
 ];
 
-const FUNCTIONS: &str = include_str!("kubeadm.sh");
+pub(super) const FUNCTIONS: &str = include_str!("kubeadm.sh");
 
 fn reset(context: &Context) -> Result<Vec<Resource>> {
     let Some(attempt) = &context.facts.attempt else {

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::kubeadm::documents;
-use super::pending;
+use super::kubeadm::{FUNCTIONS, documents};
 use super::reconfigure::{Part, SEAL, Settings};
+use super::{pending, preflight};
 use crate::config::Runtime;
 use crate::engine::{Action, Context, Resource, Step};
 use crate::error::Result;
@@ -51,7 +51,7 @@ const STAGED: &str = "/usr/local/lib/boot-upgrade";
 const LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// Whether the host is a member that must be drained for new programs.
-fn is_due(context: &Context) -> bool {
+pub(super) fn is_due(context: &Context) -> bool {
     let Some(record) = context.member() else {
         return false;
     };
@@ -85,7 +85,8 @@ fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
     let wanted = Settings::wanted(context).own;
     let configured = items(&wanted, "/nodeRegistration/ignorePreflightErrors").iter();
     let mut ignored: Vec<&str> = configured.filter_map(|name| name.as_str()).collect();
-    ignored.extend(context.cluster.ignored_checks.iter().map(String::as_str));
+    let waived = preflight::waived(context);
+    ignored.extend((context.cluster.ignored_checks.iter().chain(&waived)).map(String::as_str));
     // kubeadm refuses `all` beside any other name.
     let all = ignored.contains(&"all");
     let ignored = if all { "all".into() } else { ignored.join(",") };
@@ -98,14 +99,15 @@ fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
         ..record.clone()
     };
     let generated = Part::all(context).into_iter().map(Part::generated);
+    // Each upgrade leaves a copy of etcd's data under /etc/kubernetes/tmp, and nothing else removes it.
     let body = format!(
-        "{SEAL}\n{functions}
+        "{SEAL}\n{FUNCTIONS}
         : | boot_write {marker} 600
         PATH={STAGED}:$PATH
-        boot_upgrade {arguments}
+        boot_logged {arguments}
+        rm -rf --one-file-system /etc/kubernetes/tmp/kubeadm-backup-*
         boot_seal {generated}
         {record} | boot_write {path} 600",
-        functions = include_str!("kubeadm.sh"),
         marker = pending(UNFINISHED),
         arguments = join(&arguments),
         generated = join(generated),

@@ -48,6 +48,9 @@ patch:
         let lab = Lab::up("upgrade", "--kubernetes 1.33.4 cp1 w1");
         lab.list("cp1 w1");
         lab.set("os_updates = true");
+        for host in ["cp1", "w1"] {
+            lab.sh(host, "systemctl unmask apt-daily.timer apt-daily-upgrade.timer; systemctl disable apt-daily-upgrade.timer");
+        }
         lab.write("addons/kured/patches/idle.yaml", IDLE_KURED);
         lab.boot("apply").ok();
         lab.sh(
@@ -117,7 +120,7 @@ patch:
         lab.replace("os_updates = true", "");
         std::fs::remove_dir_all(lab.folder.join("addons/kured")).unwrap();
         lab.boot("apply").ok();
-        lab.sh("w1", "test ! -e /etc/apt/apt.conf.d/99boot-updates");
+        lab.sh("w1", "test ! -e /etc/apt/apt.conf.d/99boot-updates; ! systemctl is-active apt-daily-upgrade.timer");
         assert_ne!(
             lab.try_sh("cp1", &format!("kubectl get {KURED}")).code,
             Some(0)

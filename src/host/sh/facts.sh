@@ -102,7 +102,8 @@ manifest=/etc/kubernetes/manifests/kube-apiserver.yaml
 if [ -e $manifest ]; then
     section api
     api=$(sed -n "/advertise-address.endpoint:/ { s/.*: //; s/['\"]//g; p; }" $manifest)
-    echo "$api $(curl -gsk -m 3 --noproxy '*' -o /dev/null -w '%{http_code}' "https://$api/readyz")"
+    # One that is down refuses at once. One that is only busy must not be taken for it.
+    echo "$api $(curl -gsk -m 15 --noproxy '*' -o /dev/null -w '%{http_code}' "https://$api/readyz")"
 fi
 
 section end

@@ -38,6 +38,16 @@ pub fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
     Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
 }
 
+/// Names the first character that only looks like a space, or like nothing, as web pages paste.
+pub fn invisible(text: &str) -> Option<String> {
+    let unseen = |c: &char| c.is_whitespace() && !c.is_ascii() || "\u{200b}\u{feff}".contains(*c);
+    let found = text.chars().find(unseen)?;
+    Some(format!(
+        "an invisible character, U+{:04X}",
+        u32::from(found)
+    ))
+}
+
 /// Replaces the file in one step. Missing folders are made, private if the file is.
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>, mode: u32) -> Result<()> {
     // Renaming over a link would cut it from the file it points to.

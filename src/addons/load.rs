@@ -49,6 +49,11 @@ pub fn available(inputs: &Inputs) -> Result<Vec<(String, bool)>> {
         found.entry(name).or_insert(enabled.unwrap_or(true));
     }
     for (name, addon) in settings {
+        let is_network = ["flannel", "cilium"].contains(&name.as_str());
+        if addon.enabled.is_none() && found.get(name) == Some(&false) && !is_network {
+            let message = format!("[addons.{name}] has no effect, since {name} is not enabled");
+            return Err(Error::usage(message).with_hint("add enabled = true to it, or false"));
+        }
         // Its folder may be gone while its data is still to be deleted.
         let farewell = addon.enabled == Some(false) && addon.prune_data;
         if !found.contains_key(name) && !farewell {

@@ -56,6 +56,11 @@ impl Renderer<'_> {
             .manifests()
             .filter(|path| !path.starts_with(PATCHES) && !of_chart(path))
         {
+            // A failed export leaves such a file, and its objects would then be pruned.
+            if source.text(path)?.trim().is_empty() {
+                return Err(Error::usage(format!("{} is empty", source.shown(path)))
+                    .with_hint("write it again, or delete it to have its objects pruned"));
+            }
             let objects = kube::flatten(self.documents(source, path)?);
             for (index, object) in objects.iter().enumerate() {
                 if let Some(field) = missing_field(object) {

@@ -126,6 +126,14 @@ impl App {
         });
     }
 
+    pub fn warn(&self, message: String) {
+        self.ui.emit(Event::Warning {
+            host: None,
+            message,
+            hint: None,
+        });
+    }
+
     pub fn treat_changes_as_drift(&self) {
         self.changes_are_drift.store(true, Ordering::Relaxed);
     }

@@ -7,7 +7,6 @@ use super::App;
 use crate::config::edit::{self, Starter};
 use crate::config::{Config, Endpoint, Folder, inventory};
 use crate::error::{Error, Result};
-use crate::event::{Event, Sink};
 use crate::ops::reset;
 use crate::release::{Wanted, check_support};
 
@@ -35,7 +34,12 @@ pub struct Init {
     #[arg(long, value_name = "VERSION")]
     kubernetes: Option<Wanted>,
     /// A load balancer in front of the control planes
-    #[arg(long, value_name = "HOST[:PORT]", conflicts_with = "vip")]
+    #[arg(
+        long,
+        alias = "control-plane",
+        value_name = "HOST[:PORT]",
+        conflicts_with = "vip"
+    )]
     endpoint: Option<Endpoint>,
     /// A free address on the control planes' subnet, for keepalived
     #[arg(long, value_name = "ADDRESS")]
@@ -86,16 +90,8 @@ impl Init {
             return Err(Error::usage(format!("{} exists already", path.display()))
                 .with_hint("edit it, or name another folder"));
         }
-        for message in warnings
-            .into_iter()
-            .chain(Config::load(&folder)?.warnings())
-        {
-            app.ui.emit(Event::Warning {
-                host: None,
-                message,
-                hint: None,
-            });
-        }
+        warnings.extend(Config::load(&folder)?.warnings());
+        warnings.into_iter().for_each(|message| app.warn(message));
         app.notice(match starter.hosts.len() {
             0 => format!(
                 "wrote {}; list your hosts in it, then run `boot plan` there",

@@ -12,8 +12,9 @@ use crate::ops::{backup, restore};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Write one checked archive of etcd's data and the cluster's keys
-    #[command(after_help = "Example:\n  boot etcd backup prod.tar.gz")]
+    #[command(after_help = "Example:\n  boot etcd backup ~/prod.tar.gz")]
     Backup {
+        /// Where to write. It will hold the cluster's keys, so keep it out of git
         file: PathBuf,
         /// Encrypt to this age or SSH public key, with the `age` program; may be repeated
         #[arg(long, value_name = "KEY")]
@@ -22,8 +23,9 @@ pub enum Command {
         ssh: flags::Ssh,
     },
     /// Take the cluster back to an archive, on its own control planes or on blank ones
-    #[command(after_help = "Example:\n  boot etcd restore prod.tar.gz --dry-run")]
+    #[command(after_help = "Example:\n  boot etcd restore ~/prod.tar.gz --dry-run")]
     Restore {
+        /// An archive of `boot etcd backup`, or one from backups/
         file: PathBuf,
         /// The private key for an encrypted archive
         #[arg(long, value_name = "FILE")]

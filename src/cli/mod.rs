@@ -10,13 +10,14 @@ mod flags;
 mod kubeconfig;
 mod lock;
 mod node;
+mod reference;
 mod render;
 mod status;
 mod steps;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::app::App;
 use self::flags::Global;
@@ -28,7 +29,7 @@ use crate::error::{Error, Result};
 #[command(
     after_help = "Example:\n  boot node bootstrap --target ops@cp1.example.com\n  boot node join --target ops@w1.example.com"
 )]
-pub struct Cli {
+struct Cli {
     #[command(flatten)]
     global: Global,
     #[command(subcommand)]
@@ -61,6 +62,8 @@ enum Command {
     /// Work on boot.lock
     #[command(subcommand)]
     Lock(lock::Command),
+    #[command(flatten)]
+    Reference(reference::Command),
 }
 
 impl Command {
@@ -78,13 +81,29 @@ impl Command {
             Self::Lock(command) => command.run(app).await,
             Self::Etcd(command) => command.run(app).await,
             Self::Addon(command) => command.run(app).await,
+            Self::Reference(command) => command.run(app),
         }
     }
 }
 
+/// The whole command line. A group of commands shows the examples of its members.
+pub fn command() -> clap::Command {
+    Cli::command().mut_subcommands(|group| {
+        let examples: String = (group.get_subcommands())
+            .filter_map(|member| Some(member.get_after_help()?.to_string()))
+            .map(|help| help.replace("Example:", ""))
+            .collect();
+        match group.has_subcommands() {
+            true => group.after_help(format!("Example:{examples}")),
+            false => group,
+        }
+    })
+}
+
 #[tokio::main]
 pub async fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let matches = command().try_get_matches();
+    let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && flags::asks_for_json() => {
             let text = error.to_string();

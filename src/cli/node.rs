@@ -61,6 +61,7 @@ pub enum Command {
     /// Forget the key of a host that was replaced
     #[command(after_help = "Example:\n  boot node forget-key w1.example.com")]
     ForgetKey {
+        /// The host, by its address or as cluster.toml names it
         #[arg(value_name = "HOST[:PORT]")]
         host: Target,
         #[command(flatten)]

@@ -20,7 +20,9 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<()> {
-        let files = render::files(&app.folder, &Config::load(&app.folder)?).await?;
+        let config = Config::load(&app.folder)?;
+        config.warnings().into_iter().for_each(|m| app.warn(m));
+        let files = render::files(&app.folder, &config).await?;
         render::write(&app.folder, &self.output_folder, &files)?;
         let (folder, paths) = (self.output_folder.display(), Vec::from_iter(files.keys()));
         app.show(

@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
+use super::advice;
 use super::excerpt::excerpt;
 use super::explain::{Homes, explain, keys_of};
 use crate::error::{Error, Result};
@@ -55,15 +56,7 @@ impl Document {
         if keys_of::<T>().contains(&"format") {
             self.check_format(table.get_ref())?;
         }
-        // serde would fill a struct from a list, field by field.
-        for (key, value) in table.get_ref() {
-            let header = format!("[{}]", key.get_ref());
-            if value.get_ref().is_array() && homes.iter().any(|(table, _)| *table == header) {
-                let error = Error::usage("expected a table, found a list")
-                    .with_hint(format!("write {header}, with single brackets"));
-                return Err(self.point(error, key.span().start));
-            }
-        }
+        self.refuse_lists_as_tables(table.get_ref(), homes)?;
         T::deserialize(toml::Deserializer::from(table)).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let after_dot = self
@@ -73,6 +66,36 @@ impl Document {
             let explained = explain(error.message(), keys_of::<T>(), homes, after_dot);
             self.point(explained, offset)
         })
+    }
+
+    /// serde would fill a struct from a list, field by field.
+    fn refuse_lists_as_tables(&self, table: &DeTable, homes: Homes) -> Result<()> {
+        let refuse = |offset, hint: String| {
+            let error = Error::usage("expected a table, found a list");
+            Err(self.point(error.with_hint(hint), offset))
+        };
+        let headers = || homes.iter().map(|(header, _)| *header);
+        for (key, value) in table {
+            let (name, value) = (key.get_ref(), value.get_ref());
+            if value.is_array() && headers().any(|header| header == format!("[{name}]")) {
+                let hint = format!("write [{name}], with single brackets");
+                return refuse(key.span().start, hint);
+            }
+            let entries = value.as_table().into_iter().flatten();
+            for (key, _) in entries.filter(|(_, value)| value.get_ref().is_array()) {
+                // In a header, capitals stand for any name.
+                let is_own = |header: &&str| {
+                    let last = header.strip_prefix(&format!("[{name}."));
+                    last.is_some_and(|last| {
+                        last == format!("{}]", key.get_ref()) || last == last.to_uppercase()
+                    })
+                };
+                if let Some(header) = headers().find(is_own) {
+                    return refuse(key.span().start, format!("give it a header: {header}"));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Comes before anything else is read, since a newer format may have keys that we lack.
@@ -101,10 +124,13 @@ impl Document {
         } else if self.text.contains('\0') {
             error = error.with_hint("it holds NUL bytes: save it as UTF-8");
         }
-        match cause.span() {
-            Some(span) => self.point(error, span.start),
-            None => error,
-        }
+        let Some(span) = cause.span() else {
+            return error;
+        };
+        let number = self.text.bytes().take(span.start).filter(|b| *b == b'\n');
+        let line = self.text.lines().nth(number.count()).unwrap_or_default();
+        let hint = advice::for_syntax(message, line);
+        self.point(hint.into_iter().fold(error, Error::or_hint), span.start)
     }
 
     fn point(&self, error: Error, offset: usize) -> Error {

@@ -1,5 +1,7 @@
 //! Shows a place in a file: `NAME:LINE:COLUMN`, the line, and a caret.
 
+use crate::local;
+
 /// Characters shown on each side of the caret.
 const REACH: usize = 80;
 
@@ -25,7 +27,9 @@ pub(super) fn excerpt(name: &str, text: &str, offset: usize) -> String {
     let shown: String = shown.map(printable).collect();
     let gutter = " ".repeat(number.to_string().len());
     let indent = " ".repeat(column - skipped);
-    format!("{place}\n{number} | {shown}\n{gutter} | {indent}^")
+    let unseen = local::invisible(&shown).map(|what| format!(" this line holds {what}"));
+    let unseen = unseen.unwrap_or_default();
+    format!("{place}\n{number} | {shown}\n{gutter} | {indent}^{unseen}")
 }
 
 /// The line, cut short where a secret may start.

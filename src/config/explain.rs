@@ -2,7 +2,7 @@
 
 use serde::de::{self, DeserializeOwned, Visitor};
 
-use super::suggest;
+use super::{advice, suggest};
 use crate::error::Error;
 
 /// Tables and their keys, to tell the user where a stray key belongs.
@@ -14,23 +14,8 @@ pub(super) fn explain(message: &str, top_level: &[&str], homes: Homes, after_dot
         let (word, rest) = message.strip_prefix(what)?.rsplit_once("`, expected ")?;
         Some((word, rest.split('`').skip(1).step_by(2).collect::<Vec<_>>()))
     };
-    let nearest = |word, known: &[&str]| match suggest(word, known.iter().copied()) {
-        Some(meant) => format!("did you mean `{meant}`?"),
-        None => format!("expected one of: {}", known.join(", ")),
-    };
     if let Some((key, known)) = unknown("unknown field `") {
-        let slip = suggest(key, known.iter().copied())
-            .is_some_and(|meant| strsim::damerau_levenshtein(key, meant) == 1);
-        let hint = match homes.iter().find(|(_, keys)| keys.contains(&key)) {
-            _ if slip => nearest(key, &known),
-            _ if top_level.contains(&key) => slipped(key),
-            Some((table, _)) => format!("`{key}` belongs under {table}"),
-            None if after_dot && suggest(key, known.iter().copied()).is_none() => format!(
-                "{}; or, if the dot is part of a name, put that name in quotes",
-                nearest(key, &known)
-            ),
-            None => nearest(key, &known),
-        };
+        let hint = place_key(key, &known, top_level, homes, after_dot);
         return Error::usage(format!("unknown key `{}`", key.escape_debug())).with_hint(hint);
     }
     if let Some((value, known)) = unknown("unknown variant `") {
@@ -50,13 +35,54 @@ pub(super) fn explain(message: &str, top_level: &[&str], homes: Homes, after_dot
             Some("boolean") => "a boolean",
             _ => "a number",
         };
-        return Error::usage(format!("expected {}, found {found}", plainly(expected)));
+        let expected = plainly(expected);
+        let error = Error::usage(format!("expected {expected}, found {found}"));
+        return advice::for_type(expected, found)
+            .into_iter()
+            .fold(error, Error::with_hint);
     }
     match message.rsplit_once(", expected ") {
         Some((problem, expected)) => {
             Error::usage(format!("{problem}, expected {}", plainly(expected)))
         }
         None => Error::usage(message.replace("missing field", "missing key")),
+    }
+}
+
+/// What to do with `key`, in a table that has only the `known` ones.
+fn place_key(key: &str, known: &[&str], top_level: &[&str], homes: Homes, dotted: bool) -> String {
+    let own = homes.iter().find(|(_, keys)| *keys == known);
+    let table = own.map(|(table, _)| *table);
+    let table = table.or((!homes.is_empty() && known == top_level).then_some(""));
+    if let Some(hint) = table.and_then(|table| advice::for_word(table, key)) {
+        return hint.to_owned();
+    }
+    let meant = suggest(key, known.iter().copied());
+    let slip = meant.is_some_and(|meant| strsim::damerau_levenshtein(key, meant) == 1);
+    let mut others = homes.iter().filter(|(_, keys)| keys.contains(&key));
+    let inside = own.map(|(table, _)| table.replace(']', "."));
+    let is_below = |other: &str| inside.as_ref().is_some_and(|own| other.starts_with(own));
+    let below = others.clone().find(|(other, _)| is_below(other));
+    let nearest = nearest(key, known);
+    match (below, others.next(), table.and_then(advice::for_table)) {
+        _ if slip => nearest,
+        (Some((home, _)), ..) => format!("`{key}` belongs under {home}"),
+        _ if top_level.contains(&key) => slipped(key),
+        _ if meant.is_some() && own.is_some() => nearest,
+        (.., Some(elsewhere)) => format!("{nearest}; {elsewhere}"),
+        (_, Some((home, _)), _) if own.is_some() => format!("{nearest}; or move it under {home}"),
+        (_, Some((home, _)), _) => format!("`{key}` belongs under {home}"),
+        _ if dotted && meant.is_none() => {
+            format!("{nearest}; or, if the dot is part of a name, put that name in quotes")
+        }
+        _ => nearest,
+    }
+}
+
+fn nearest(word: &str, known: &[&str]) -> String {
+    match suggest(word, known.iter().copied()) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => format!("expected one of: {}", known.join(", ")),
     }
 }
 

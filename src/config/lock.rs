@@ -110,10 +110,6 @@ impl Lock {
     ) {
         self.digests.insert(key(artifact, version, arch), digest);
     }
-
-    pub fn clear_digests(&mut self) {
-        self.digests.clear();
-    }
 }
 
 fn key(artifact: Artifact, version: &Version, arch: Arch) -> String {

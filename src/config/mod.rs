@@ -3,6 +3,7 @@
 //! `shape` is the file as serde sees it, `check` turns that into the plain data of `model`, and
 //! `document` points errors at the line that caused them.
 
+mod advice;
 mod check;
 mod document;
 pub mod edit;
@@ -16,6 +17,7 @@ mod merge;
 mod model;
 mod names;
 mod range;
+mod schema;
 mod select;
 mod shape;
 mod spelling;
@@ -29,6 +31,7 @@ pub use folder::Folder;
 pub use lock::{ClusterPin, Lock};
 pub use merge::merge;
 pub use model::*;
+pub use schema::schema;
 pub use spelling::suggest;
 
 #[cfg(test)]

@@ -1,16 +1,20 @@
-//! `cluster.toml` as it is written. These structs are the one definition of its keys.
+//! `cluster.toml` as it is written. These structs are the one definition of its keys, and
+//! editors show their comments, through `boot schema`.
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::explain::keys_of;
 use super::lenient::{List, Scalar, TextOr};
-use super::{Cni, Encoding, Firewall, Role, Runtime, Selinux, Swap};
+use super::{Cni, Encoding, Firewall, Role, Runtime, Selinux, Swap, Table};
 use crate::release::{Mirrors, Wanted};
 
-#[derive(Default, Deserialize)]
+/// A Kubernetes cluster, as boot builds and keeps it.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "cluster.toml")]
 pub struct Cluster {
     /// The version of this file's format.
     pub format: Option<u32>,
@@ -50,27 +54,35 @@ pub struct Cluster {
     pub drain_timeout: Option<Scalar>,
     pub ssh: Ssh,
     pub network: Network,
+    /// The hosts of the cluster.
     pub hosts: Vec<Host>,
+    /// Files to keep on hosts.
     pub files: Vec<File>,
     pub hooks: Hooks,
+    /// Each add-on's settings, by its name.
     pub addons: BTreeMap<String, Addon>,
     pub containerd: Containerd,
     pub helm: Helm,
     pub proxy: Proxy,
+    /// How to pull from each image registry, by its host or `*`.
     pub registries: BTreeMap<String, Registry>,
     pub downloads: Downloads,
     /// Merged into KubeletConfiguration.
+    #[schemars(with = "Table")]
     pub kubelet: toml::Table,
     /// Merged into KubeProxyConfiguration.
+    #[schemars(with = "Table")]
     pub kube_proxy: toml::Table,
     pub kubeadm: Kubeadm,
 }
 
 /// How to reach every host.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ssh {
+    /// The login, for targets that name none.
     pub user: Option<String>,
+    /// The port, for targets that name none.
     pub port: Option<u16>,
     /// A private key file.
     pub identity: Option<String>,
@@ -85,49 +97,59 @@ pub struct Ssh {
 }
 
 /// The pod network. Each subnet key takes one subnet, or one of each family.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
+    /// Which pod network boot installs.
     pub cni: Option<Cni>,
+    /// The pods' addresses.
     pub pods: List,
+    /// The Services' addresses.
     pub services: List,
     /// Picks each host's address when it has several.
     pub nodes: List,
 }
 
 /// One host, or a range of them.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with a `target`")]
 pub struct Host {
     /// `[USER@]HOST[:PORT]`.
     pub target: String,
     /// The Node's name.
     pub name: Option<String>,
+    /// A worker, unless this says otherwise.
     #[serde(default)]
     pub role: Role,
     /// The node's address, or one of each family.
     #[serde(default)]
     pub address: List,
+    /// The Node's labels.
     #[serde(default)]
     pub labels: BTreeMap<String, Scalar>,
     /// Each `key[=value]:Effect`.
     #[serde(default)]
     pub taints: List,
+    /// A private key file for this host.
     pub identity: Option<String>,
+    /// Jump hosts for this host.
     pub bastion: Option<String>,
     /// Kubelet settings for this host alone.
     #[serde(default)]
+    #[schemars(with = "Table")]
     pub kubelet: toml::Table,
 }
 
 /// A file to keep on hosts.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct File {
+    /// An absolute path on the hosts.
     pub path: String,
     /// `user[:group]`.
     pub owner: Option<String>,
     /// In octal, in quotes.
+    #[schemars(with = "Option<String>")]
     pub mode: Option<toml::Value>,
     /// How the content is encoded; the host gets it decoded.
     pub encoding: Option<Encoding>,
@@ -137,6 +159,7 @@ pub struct File {
     /// Keep the content out of plans and renders.
     #[serde(default)]
     pub secret: bool,
+    /// Only hosts with these roles.
     #[serde(default)]
     pub roles: List,
     /// Names or globs.
@@ -145,16 +168,20 @@ pub struct File {
     /// Units to restart when the file changes.
     #[serde(default)]
     pub restart: List,
+    /// The text itself.
     pub content: Option<String>,
     pub from: Option<Origin>,
 }
 
 /// Where content comes from: exactly one of the first five keys.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { file = \"PATH\" }")]
 pub struct Origin {
+    /// A file on the workstation.
     pub file: Option<String>,
+    /// An environment variable.
     pub env: Option<String>,
+    /// A shell command that prints it.
     pub command: Option<String>,
     /// `NAMESPACE/NAME`.
     pub secret: Option<String>,
@@ -167,76 +194,102 @@ pub struct Origin {
 }
 
 /// Commands to run as root around `kubeadm init` and `kubeadm join`.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Hooks {
+    /// Before kubeadm.
     pub pre_kubeadm: List,
+    /// After kubeadm.
     pub post_kubeadm: List,
 }
 
 /// The settings of one add-on.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table such as { enabled = true }"
+)]
 pub struct Addon {
+    /// Deploy it, or prune it.
     pub enabled: Option<bool>,
+    /// An exact version.
     pub version: Option<String>,
+    /// For its templates or chart.
+    #[schemars(with = "Table")]
     pub values: toml::Table,
     /// Let pruning delete volumes, CRDs and namespaces that hold other things.
     pub prune_data: bool,
 }
 
 /// The runtime that boot installs.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Containerd {
+    /// An exact version of containerd.
     pub version: Option<String>,
+    /// An exact version of runc.
     pub runc_version: Option<String>,
+    /// An exact version of the CNI plugins.
     pub cni_plugins_version: Option<String>,
     /// Merged into containerd's `config.toml`.
+    #[schemars(with = "Table")]
     pub config: toml::Table,
 }
 
 /// The helm that installs charts.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Helm {
+    /// An exact version of helm.
     pub version: Option<String>,
 }
 
 /// The hosts' HTTP proxy.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Proxy {
+    /// The proxy's URL, for HTTP.
     pub http: Option<String>,
+    /// The proxy's URL, for HTTPS.
     pub https: Option<String>,
+    /// Further hosts, domains and subnets to reach directly.
     pub no_proxy: List,
 }
 
 /// How to pull from one image registry.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Registry {
     /// URLs, tried in order before the registry itself.
     pub mirrors: List,
     /// A PEM file of a private CA.
     pub ca: Option<String>,
+    /// The login.
     pub username: Option<String>,
+    /// A string, or a table like a file's `from`.
     pub password: Option<TextOr<Origin>>,
 }
 
 /// Where release files come from.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Downloads {
     pub mirrors: Mirrors,
 }
 
-/// Merged into kubeadm's ClusterConfiguration, InitConfiguration and JoinConfiguration.
-#[derive(Default, Deserialize)]
+/// kubeadm's own settings.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kubeadm {
+    /// Merged into ClusterConfiguration.
+    #[schemars(with = "Table")]
     pub cluster: toml::Table,
+    /// Merged into InitConfiguration.
+    #[schemars(with = "Table")]
     pub init: toml::Table,
+    /// Merged into JoinConfiguration.
+    #[schemars(with = "Table")]
     pub join: toml::Table,
 }
 

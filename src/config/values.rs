@@ -7,31 +7,37 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::schema::described;
 use super::spelling::{fold, suggest};
 use super::{Cni, Encoding, Firewall, Network, Role, Runtime, Selinux, Swap, Taint, Window, names};
 use crate::error::{Error, Result};
 
 /// The value whose spelling is `text`, whatever its letter case and separators.
-fn choose<T: Copy>(text: &str, what: &str, words: &[(&str, T)]) -> Result<T> {
+fn choose<T: Copy>(text: &str, what: &str, words: &[(&str, T)], note: &str) -> Result<T> {
     let spellings = || words.iter().map(|(word, _)| *word);
     let found = words.iter().find(|(word, _)| fold(word) == fold(text));
     found.map(|(_, value)| *value).ok_or_else(|| {
         let advice = match suggest(text, spellings()) {
             Some(meant) => format!("did you mean {meant:?}?"),
-            None => format!("use one of {}", spellings().collect::<Vec<_>>().join(", ")),
+            None => format!(
+                "use one of {}{note}",
+                Vec::from_iter(spellings()).join(", ")
+            ),
         };
         Error::usage(format!("unknown {what} {text:?}")).because(advice)
     })
 }
 
 /// Gives an enum its spellings. The first of each variant is the one that boot writes.
+/// A note, after a semicolon, is for those who wanted none of them.
 macro_rules! words {
-    ($type:ident, $what:literal, $($variant:ident: $word:literal $(| $other:literal)*),+) => {
+    ($type:ident, $what:literal, $($variant:ident: $word:literal $(| $other:literal)*),+ $(; $note:literal)?) => {
         impl FromStr for $type {
             type Err = Error;
 
             fn from_str(text: &str) -> Result<Self> {
-                choose(text, $what, &[$(($word, Self::$variant), $(($other, Self::$variant),)*)+])
+                let words = [$(($word, Self::$variant), $(($other, Self::$variant),)*)+];
+                choose(text, $what, &words, concat!($("; ", $note)?))
             }
         }
 
@@ -51,15 +57,22 @@ macro_rules! words {
 
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+                let choices = [$(concat!('"', $word, '"')),+].join(" or ");
+                let text = String::deserialize(deserializer)
+                    .map_err(|_| de::Error::custom(format!("expected {choices}")))?;
+                text.parse().map_err(de::Error::custom)
             }
         }
+
+        described!($type, { "type": "string", "enum": [$($word, $($other,)*)+] });
     };
 }
 
 words!(Role, "role", ControlPlane: "control-plane" | "master", Worker: "worker");
-words!(Cni, "pod network", Flannel: "flannel", Cilium: "cilium", None: "none");
-words!(Runtime, "runtime", Containerd: "containerd", External: "external");
+words!(Cni, "pod network", Flannel: "flannel", Cilium: "cilium", None: "none";
+    "for another, set \"none\" and make it an add-on of your own");
+words!(Runtime, "runtime", Containerd: "containerd", External: "external";
+    "\"external\" uses the CRI-O, cri-dockerd or containerd that the hosts have");
 words!(Swap, "swap setting", Off: "off", Allow: "allow");
 words!(Firewall, "firewall setting", Open: "open", Disable: "disable", Leave: "leave");
 words!(Selinux, "SELinux setting", Leave: "leave" | "enforcing", Permissive: "permissive");
@@ -80,7 +93,7 @@ impl FromStr for Taint {
         Ok(Self {
             key: key.to_owned(),
             value: (!value.is_empty()).then(|| value.to_owned()),
-            effect: choose(effect, "taint effect", &effects)?.to_owned(),
+            effect: choose(effect, "taint effect", &effects, "")?.to_owned(),
         })
     }
 }
@@ -130,18 +143,9 @@ impl FromStr for Window {
 impl Network {
     /// The cluster DNS Service: the tenth address of the primary service subnet.
     pub fn dns_address(&self) -> IpAddr {
-        self.service_address(10)
-    }
-
-    /// The `kubernetes` Service: the first address of the primary service subnet.
-    pub fn api_address(&self) -> IpAddr {
-        self.service_address(1)
-    }
-
-    fn service_address(&self, index: u8) -> IpAddr {
         match self.services[0] {
-            IpNet::V4(net) => Ipv4Addr::from(net.network().to_bits() + u32::from(index)).into(),
-            IpNet::V6(net) => Ipv6Addr::from(net.network().to_bits() + u128::from(index)).into(),
+            IpNet::V4(net) => Ipv4Addr::from(net.network().to_bits() + 10).into(),
+            IpNet::V6(net) => Ipv6Addr::from(net.network().to_bits() + 10).into(),
         }
     }
 }

@@ -37,6 +37,8 @@ const CA_BUNDLES: [&str; 4] = [
 ];
 
 impl Family {
+    const ALL: &[Self] = &[Self::Debian, Self::Rhel, Self::Suse];
+
     /// By `/etc/os-release` or, for a derivative that names no parent, by its package manager.
     pub fn of(facts: &Facts) -> Option<Self> {
         let named = facts.os.ids.iter().filter_map(|id| match id.as_str() {
@@ -46,7 +48,7 @@ impl Family {
             _ => None,
         });
         named
-            .chain([Self::Debian, Self::Rhel, Self::Suse])
+            .chain(Self::ALL.iter().copied())
             .find(|family| facts.has(family.package_manager()))
     }
 
@@ -156,5 +158,17 @@ mod tests {
         assert_eq!(family("openEuler", "dnf"), Some(Family::Rhel));
         assert_eq!(family("centos rhel", "yum"), None);
         assert_eq!(family("arch", "pacman"), None);
+    }
+
+    #[test]
+    fn the_scripts_know_every_package_manager() {
+        let probe = include_str!("sh/facts.sh");
+        let installer = include_str!("../steps/packages.sh");
+        for manager in Family::ALL.iter().map(|family| family.package_manager()) {
+            let probed = probe.split([' ', ';']).any(|word| word == manager);
+            assert!(probed, "facts.sh does not look for {manager}");
+            let branch = format!("    {manager}) ");
+            assert!(installer.contains(&branch), "packages.sh lacks {manager}");
+        }
     }
 }

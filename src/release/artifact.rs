@@ -165,7 +165,7 @@ fn base<'a>(mirror: &'a Option<String>, upstream: &'a str) -> &'a str {
 }
 
 /// Base URLs that replace upstream's.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table of base URLs")]
 pub struct Mirrors {
     /// Replaces `https://dl.k8s.io`.

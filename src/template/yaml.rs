@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::error::{Cause, Error, Result};
+use crate::local;
 
 /// The largest published bundles of CRDs are about 5 MiB and 35 levels deep.
 const MAX_BYTES: usize = 32 * 1024 * 1024;
@@ -28,8 +29,13 @@ pub fn from_yaml(shown_name: &str, text: &str) -> Result<Vec<Value>> {
             max_events: 2 * MAX_NODES,
         },
     };
-    let mut documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(text, options).or_usage(unreadable)?;
+    let unseen = |(number, line)| Some(format!("line {number} holds {}", local::invisible(line)?));
+    let mut documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options)
+        .or_usage(unreadable)
+        .map_err(|error| {
+            let hint = (1..).zip(text.lines()).find_map(unseen);
+            hint.into_iter().fold(error, Error::with_hint)
+        })?;
     documents.retain(|document| !document.is_null());
     Ok(documents)
 }

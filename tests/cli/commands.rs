@@ -2,22 +2,10 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::path::Path;
 
-use clap::CommandFactory;
 use serde_json::json;
 
-use crate::support::{Ran, command};
-
-fn boot(folder: &Path, arguments: &str) -> Ran {
-    command(folder, arguments).output().unwrap().into()
-}
-
-fn folder_with(cluster_toml: &str) -> tempfile::TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("cluster.toml"), cluster_toml).unwrap();
-    folder
-}
+use crate::{boot, folder_with};
 
 /// A target on loopback where nothing listens.
 fn closed_port() -> String {
@@ -35,6 +23,14 @@ fn a_misspelt_key_exits_2_and_points_at_its_line() {
         .exits(2)
         .says("cluster.toml:4")
         .says("`pods`");
+}
+
+#[test]
+fn render_warns_as_plan_does() {
+    let file = "[[files]]\npath = '/a'\ncontent = ''\nhosts = ['w9']\n";
+    let folder = folder_with(&format!("{file}[[hosts]]\ntarget = 'cp1'\nrole = 'master'"));
+    let render = format!("render {}", folder.path().join("out").display());
+    boot(folder.path(), &render).ok().says("none is listed");
 }
 
 #[test]
@@ -126,6 +122,14 @@ fn cluster_init_imports_an_inventory_and_never_overwrites() {
 }
 
 #[test]
+fn cluster_init_takes_skubas_flag_for_the_endpoint() {
+    let folder = tempfile::tempdir().unwrap();
+    boot(folder.path(), "cluster init --control-plane lb.test").ok();
+    let written = fs::read_to_string(folder.path().join("cluster.toml")).unwrap();
+    assert!(written.contains("endpoint = \"lb.test:6443\""), "{written}");
+}
+
+#[test]
 fn steps_lists_the_users_own_in_their_places() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("playbooks")).unwrap();
@@ -155,27 +159,4 @@ fn steps_lists_the_users_own_in_their_places() {
     boot(folder.path(), "steps")
         .exits(2)
         .says("did you mean `cri.install`");
-}
-
-#[test]
-fn every_command_has_an_example_and_a_line_in_the_manual() {
-    fn check(command: &clap::Command, path: &str) {
-        if !command.has_subcommands() {
-            assert!(
-                command
-                    .get_after_help()
-                    .is_some_and(|help| help.to_string().contains(path)),
-                "{path}"
-            );
-            assert!(
-                include_str!("../../docs/commands.md").contains(&format!("`{path}")),
-                "{path}"
-            );
-        }
-        command
-            .get_subcommands()
-            .for_each(|sub| check(sub, &format!("{path} {}", sub.get_name())));
-    }
-    boot::cli::Cli::command().debug_assert();
-    check(&boot::cli::Cli::command(), "boot");
 }

@@ -12,6 +12,7 @@ mod high_availability;
 mod hosted;
 mod hosts;
 mod hosts_firewall;
+mod install;
 mod lab;
 mod networks;
 mod networks_access;

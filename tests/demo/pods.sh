@@ -1,8 +1,8 @@
 # shellcheck shell=sh
 # Run on a control plane with the arguments FROM and TO: a pod on the node FROM fetches a page
-# from a pod on the node TO, by the name of its Service.
+# from a pod on the node TO, by the name of its Service. A third argument names a busybox image.
 export KUBECONFIG=/etc/kubernetes/admin.conf
-image=registry.lab.test/busybox:lab
+image=${3:-registry.lab.test/busybox:lab}
 
 pod() {
     name=$1 node=$2

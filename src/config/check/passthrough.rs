@@ -6,6 +6,7 @@ use serde_json::{Number, Value};
 use crate::config::document::At;
 use crate::config::explain::{keys_of, slipped};
 use crate::config::merge::{NAMED_LISTS, UNIONS, named_items};
+use crate::config::spelling::fold;
 use crate::config::{Table, shape};
 use crate::error::Result;
 
@@ -25,6 +26,7 @@ const NAME: &str = "set `name` in [[hosts]] instead";
 const ADDRESS: &str = "set `address` in [[hosts]], or `nodes` in [network], instead";
 const SOCKET: &str = "set the top-level key `cri_socket` instead";
 const REMOVE: &str = "remove it";
+const COMPONENTS: [&str; 2] = ["apiServer", "controllerManager"];
 
 impl Kind {
     /// Keys that boot sets and depends on, and what to do instead.
@@ -94,6 +96,16 @@ impl Kind {
                 _ => Ok(table),
             };
         }
+        // Upstream ignores a key that it does not know, and all of its own look like this.
+        let camel_case = |key: &str| {
+            key.starts_with(char::is_lowercase) && key.chars().all(char::is_alphanumeric)
+        };
+        if let Some(key) = table.keys().find(|key| !camel_case(key)) {
+            return Err(at
+                .at(key)
+                .error(format!("Kubernetes has no key `{}`", key.escape_debug()))
+                .with_hint("this table takes its own names, in camelCase, such as `maxPods`"));
+        }
         check_lists(&table, at)?;
         for (path, instead) in [("apiVersion", REMOVE), ("kind", REMOVE)]
             .iter()
@@ -128,6 +140,12 @@ fn find<'a>(table: &Table, path: &str, at: &At<'a>) -> Option<At<'a>> {
 fn check_lists(table: &Table, at: &At) -> Result<()> {
     for (key, value) in table {
         let at = at.at(key);
+        let mut merged = NAMED_LISTS.iter().chain(&UNIONS).chain(&COMPONENTS);
+        if let Some(meant) = merged.find(|known| *known != key && fold(known) == fold(key)) {
+            return Err(at
+                .error(format!("Kubernetes has no key `{key}`"))
+                .with_hint(format!("did you mean `{meant}`?")));
+        }
         if NAMED_LISTS.contains(&key.as_str()) {
             let example = match key.as_str() {
                 "extraVolumes" => {

@@ -22,7 +22,6 @@ fn an_empty_file_is_all_defaults() {
         ("kubernetes", Cni::Flannel)
     );
     assert!(config.kubelet_ca && config.hosts.is_empty());
-    assert_eq!(config.network.api_address().to_string(), "10.96.0.1");
     assert_eq!(config.network.dns_address().to_string(), "10.96.0.10");
 }
 

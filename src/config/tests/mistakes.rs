@@ -6,7 +6,7 @@ use crate::error::Kind;
 
 /// Each case is a file whose last line is at fault, and part of what the user must be told.
 #[track_caller]
-fn refused(cases: &[(&str, &str)]) {
+pub(super) fn refused(cases: &[(&str, &str)]) {
     let wrong = cases.iter().filter_map(|(text, expected)| {
         let text = format!("# first line\n{text}");
         let Err(error) = Config::parse(&text, &folder()) else {

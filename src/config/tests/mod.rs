@@ -5,6 +5,7 @@ mod editing;
 mod inventories;
 mod loading;
 mod mistakes;
+mod newcomers;
 mod properties;
 mod stored;
 

@@ -68,7 +68,7 @@ fn the_lock_is_written_in_a_stable_form_and_only_when_it_changes() {
     fs::write(folder.lock_file(), &crlf).unwrap();
     Lock::edit(&folder, pin).unwrap();
     let abandoned = Lock::edit(&folder, |lock| {
-        lock.clear_digests();
+        lock.versions = None;
         Err::<(), _>(Error::failed("no"))
     });
     assert!(abandoned.is_err());

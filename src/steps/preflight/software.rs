@@ -51,7 +51,7 @@ fn helpers(context: &Context) -> Option<Problem> {
             facts.is_member(),
             "Packages",
             format!(
-                "it lacks {}, and has no apt-get, dnf or zypper",
+                "it lacks {}, and has no package manager that boot knows",
                 missing.join(", ")
             ),
             "install them with the host's own package manager",

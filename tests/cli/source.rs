@@ -1,0 +1,113 @@
+//! The repository keeps to what its own manual says of it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// The files at or below `path` that have this extension, each with its text.
+fn files(path: &Path, extension: &str) -> Vec<(PathBuf, String)> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries
+            .flat_map(|entry| files(&entry.unwrap().path(), extension))
+            .collect(),
+        Err(_) if path.extension().is_some_and(|found| found == extension) => {
+            vec![(path.to_owned(), fs::read_to_string(path).unwrap())]
+        }
+        Err(_) => Vec::new(),
+    }
+}
+
+pub fn pages() -> Vec<(PathBuf, String)> {
+    ["README.md", "CONTRIBUTING.md", "docs"]
+        .iter()
+        .flat_map(|path| files(&Path::new(ROOT).join(path), "md"))
+        .collect()
+}
+
+/// The name that `text` starts with.
+fn word(text: &str) -> &str {
+    let end = text.find(|c: char| !c.is_alphanumeric() && c != '_');
+    &text[..end.unwrap_or(text.len())]
+}
+
+/// The top-level modules that a source file names.
+fn imports(source: &str) -> Vec<&str> {
+    let paths = source.split("crate::").skip(1);
+    let roots = paths.flat_map(|path| match path.strip_prefix('{') {
+        Some(group) => group.split(';').next().unwrap().split(',').collect(),
+        None => vec![path],
+    });
+    roots.map(|path| word(path.trim_start())).collect()
+}
+
+#[test]
+fn imports_point_down_the_table_of_the_architecture() {
+    let (_, table) = include_str!("../../docs/architecture.md")
+        .split_once("Imports point down")
+        .unwrap();
+    let order: Vec<&str> = table.split("`src/").skip(1).map(word).collect();
+    let rank = |module: &str| order.iter().position(|listed| *listed == module);
+    let src = Path::new(ROOT).join("src");
+    for (path, source) in files(&src, "rs") {
+        let path = path.strip_prefix(&src).unwrap().to_str().unwrap();
+        if ["lib.rs", "main.rs"].contains(&path) {
+            continue;
+        }
+        let own = rank(word(path)).unwrap_or_else(|| panic!("the table lacks src/{path}"));
+        for used in imports(&source) {
+            let above = rank(used).is_some_and(|used| used < own);
+            assert!(!above, "src/{path} imports {used}, which is above it");
+        }
+        let may_use_russh = path.starts_with("ssh/");
+        assert!(may_use_russh || !source.contains("russh::"), "src/{path}");
+    }
+}
+
+#[test]
+fn every_built_in_add_on_is_known_and_in_the_manual() {
+    for entry in fs::read_dir(Path::new(ROOT).join("templates/addons")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        let row = format!("| `{name}` |");
+        assert!(include_str!("../../docs/addons.md").contains(&row), "{row}");
+        let folder = crate::folder_with(&format!("[addons.{name}]\nvalues = {{ x = 1 }}"));
+        let render = format!("render {}", folder.path().join("out").display());
+        crate::boot(folder.path(), &render).never_says("no such add-on");
+    }
+}
+
+#[test]
+fn the_readme_links_every_page() {
+    let readme = include_str!("../../README.md");
+    for (path, _) in files(&Path::new(ROOT).join("docs"), "md") {
+        let link = format!("({})", path.strip_prefix(ROOT).unwrap().display());
+        assert!(readme.contains(&link), "README.md lacks {link}");
+    }
+}
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    let anchor = |heading: &str| {
+        let kept = |c: char| c.is_alphanumeric() || " -_".contains(c);
+        let words = heading.trim_start_matches('#').trim().to_lowercase();
+        words.replace(|c| !kept(c), "").replace(' ', "-")
+    };
+    for (path, page) in pages() {
+        let prose: String = page.split('`').step_by(2).collect();
+        let links = prose.split("](").skip(1);
+        let links = links.filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => path.clone(),
+                _ => path.with_file_name(file),
+            };
+            let has_section = || {
+                let text = fs::read_to_string(&target).unwrap();
+                (text.lines()).any(|line| line.starts_with('#') && anchor(line) == section)
+            };
+            let found = target.exists() && (section.is_empty() || has_section());
+            assert!(found, "{}: {link}", path.display());
+        }
+    }
+}

@@ -15,5 +15,6 @@ pub mod release;
 pub mod shell;
 pub mod ssh;
 pub mod steps;
+pub mod supply;
 pub mod template;
 pub mod ui;

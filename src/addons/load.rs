@@ -82,7 +82,10 @@ fn load_one(name: &str, inputs: &Inputs) -> Result<Addon> {
         .then(|| Source::builtin(name));
     check_files(name, &theirs, ours.is_some())?;
     let source = ours.as_ref().unwrap_or(&theirs);
-    let spec = Spec::read(source)?;
+    let mut spec = Spec::read(source)?;
+    if let Some(url) = spec.chart.as_mut().and_then(|c| c.repository.as_mut()) {
+        *url = inputs.config.downloads.mirrors.chart_repository(url);
+    }
     spec.check_kubernetes(name, &inputs.cluster.version)?;
 
     let settings = inputs.config.addons.get(name).cloned().unwrap_or_default();

@@ -23,6 +23,7 @@ mod wait;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -71,6 +72,22 @@ pub struct Addon {
 impl Addon {
     pub fn needs_helm(&self) -> bool {
         self.chart.is_some()
+    }
+
+    pub fn chart(&self) -> Option<&Chart> {
+        self.chart.as_ref()
+    }
+
+    pub fn declares_images(&self) -> bool {
+        !self.declared_images.is_empty()
+    }
+
+    /// Takes what the workstation has fetched and learned of its chart.
+    pub fn supply_chart(&mut self, archive: Option<Arc<[u8]>>, images: &[String]) {
+        self.declared_images.extend_from_slice(images);
+        if let Some(chart) = &mut self.chart {
+            chart.archive = archive;
+        }
     }
 
     /// Files for a reviewer, by their path in the add-on's folder. Secrets are masked.
@@ -133,6 +150,12 @@ fn masked(document: &Value) -> Value {
         masked["patch"] = "(hidden)".into();
     }
     masked
+}
+
+pub fn images_in(objects: &[Value]) -> Vec<String> {
+    let mut images = BTreeSet::new();
+    (objects.iter()).for_each(|object| find_images(object, &mut images));
+    images.into_iter().collect()
 }
 
 fn find_images(value: &Value, images: &mut BTreeSet<String>) {

@@ -141,6 +141,7 @@ impl Renderer<'_> {
             version,
             namespace,
             values,
+            archive: None,
         }))
     }
 }

@@ -75,7 +75,7 @@ pub fn asks_for_json() -> bool {
             .any(|word| word == "--output=json" || word == "-ojson")
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "SSH")]
 pub struct Ssh {
     /// The login, for targets that name none
@@ -129,6 +129,9 @@ pub struct Steps {
     /// Make warnings of these checks, boot's or kubeadm's; `all` for every one
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     ignore_preflight_errors: Vec<String>,
+    /// Upload programs, images and charts from this file of `boot bundle create`
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -156,6 +159,7 @@ impl Steps {
                 skip: self.skip,
             },
             ignore_preflight: self.ignore_preflight_errors,
+            bundle: self.bundle,
             dry_run,
             parallel: 1,
             ..Request::default()

@@ -3,6 +3,7 @@
 mod addon;
 mod app;
 mod apply;
+mod bundle;
 mod cert;
 mod cluster;
 mod etcd;
@@ -62,6 +63,9 @@ enum Command {
     /// Work on boot.lock
     #[command(subcommand)]
     Lock(lock::Command),
+    /// Prepare for hosts without internet
+    #[command(subcommand)]
+    Bundle(bundle::Command),
     #[command(flatten)]
     Reference(reference::Command),
 }
@@ -81,6 +85,7 @@ impl Command {
             Self::Lock(command) => command.run(app).await,
             Self::Etcd(command) => command.run(app).await,
             Self::Addon(command) => command.run(app).await,
+            Self::Bundle(command) => command.run(app).await,
             Self::Reference(command) => command.run(app),
         }
     }

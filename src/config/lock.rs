@@ -96,9 +96,7 @@ impl Lock {
     }
 
     pub fn digest(&self, artifact: Artifact, version: &Version, arch: Arch) -> Option<&str> {
-        self.digests
-            .get(&key(artifact, version, arch))
-            .map(String::as_str)
+        self.pinned(&Self::key(artifact, version, arch))
     }
 
     pub fn set_digest(
@@ -108,10 +106,26 @@ impl Lock {
         arch: Arch,
         digest: String,
     ) {
-        self.digests.insert(key(artifact, version, arch), digest);
+        self.digests
+            .insert(Self::key(artifact, version, arch), digest);
     }
-}
 
-fn key(artifact: Artifact, version: &Version, arch: Arch) -> String {
-    format!("{}/{version}/{arch}", artifact.name())
+    /// A program's key. Those of images start with `image/`, and those of charts with `chart/`.
+    pub fn key(artifact: Artifact, version: &Version, arch: Arch) -> String {
+        format!("{}/{version}/{arch}", artifact.name())
+    }
+
+    pub fn pinned(&self, key: &str) -> Option<&str> {
+        self.digests.get(key).map(String::as_str)
+    }
+
+    /// Returns the pin that stands, which is the first.
+    pub fn pin(&mut self, key: &str, digest: String) -> String {
+        self.digests.entry(key.to_owned()).or_insert(digest).clone()
+    }
+
+    /// Unlike a release, an image's tag may be meant to move.
+    pub fn unpin_images(&mut self) {
+        self.digests.retain(|key, _| !key.starts_with("image/"));
+    }
 }

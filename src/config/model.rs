@@ -275,6 +275,11 @@ pub struct Registry {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Downloads {
+    pub push: bool,
+    pub bundle: Option<PathBuf>,
+    pub images: Vec<String>,
+    /// Globs.
+    pub skip_images: Vec<String>,
     /// `kubernetes`, `containerd`, `runc`, `cni_plugins`, `helm`: a base URL for each.
     pub mirrors: Mirrors,
 }

@@ -275,6 +275,14 @@ pub struct Registry {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Downloads {
+    /// Download programs, images and charts on this machine, and upload them to the hosts.
+    pub push: bool,
+    /// The bundle for every run that is given none.
+    pub bundle: Option<String>,
+    /// More images for every host, with a bundle or `push`.
+    pub images: List,
+    /// Globs of images that the hosts pull for themselves, even so.
+    pub skip_images: List,
     pub mirrors: Mirrors,
 }
 

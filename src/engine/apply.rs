@@ -52,6 +52,9 @@ impl Session<'_> {
     /// Fills the host's cache while earlier steps run. Each step still checks its own download,
     /// and is the one to report a failure.
     pub(super) async fn prefetch(&self, downloads: &[&Download]) -> Result<()> {
+        if self.run.cluster.supply.is_some() {
+            return Ok(());
+        }
         let digests = self.run.pins.digests(self, downloads).await?;
         let mut body = DOWNLOAD_FUNCTIONS.to_owned();
         for (download, digest) in downloads.iter().zip(&digests) {
@@ -65,9 +68,8 @@ impl Session<'_> {
     /// Fills the host's cache without installing anything. Returns the checked file's path.
     pub async fn cache(&self, download: &Download) -> Result<String> {
         let digest = self.run.pins.digests(self, &[download]).await?.concat();
-        let body = format!("{DOWNLOAD_FUNCTIONS}\n{}", self.fetch(download, &digest));
-        let script = Script::new(format!("download {}", self.url(download)), body);
-        self.remote.run(&self.online(script)).await?;
+        let script = self.obtain(download, &digest).await?;
+        self.remote.run(&script).await?;
         Ok(format!("/var/lib/boot/cache/{digest}"))
     }
 
@@ -79,16 +81,29 @@ impl Session<'_> {
             "boot_install"
         };
         let version = download.version.to_string();
-        let body = format!(
-            "{DOWNLOAD_FUNCTIONS}\n{}\n{}{place} {}",
-            self.fetch(download, &digest),
+        let mut script = self.obtain(download, &digest).await?;
+        script.body += &format!(
+            "\n{}{place} {}",
             owe_restarts(&download.restart),
             join([download.artifact.name(), &version, &digest, download.path]),
         );
-        Ok(self.online(Script::new(
-            format!("download {}", self.url(download)),
-            body,
-        )))
+        Ok(script)
+    }
+
+    /// A script after which the checked file is in the host's cache.
+    async fn obtain(&self, download: &Download, digest: &str) -> Result<Script> {
+        let (command, line) = match self.run.cluster.supply {
+            Some(_) => (
+                format!("check {}", download.artifact.name()),
+                self.push(download, digest).await?,
+            ),
+            None => (
+                format!("download {}", self.url(download)),
+                self.fetch(download, digest),
+            ),
+        };
+        let body = format!("{DOWNLOAD_FUNCTIONS}\n{line}");
+        Ok(self.online(Script::new(command, body)))
     }
 
     fn fetch(&self, download: &Download, digest: &str) -> String {

@@ -34,7 +34,8 @@ impl Resource {
             }
             Self::Action(action) => queries.checks.extend(action.unless.clone()),
             Self::Problem(problem) => queries.checks.extend(problem.unless.clone()),
-            Self::Absent { .. } | Self::Task(_) | Self::Later(_) => {}
+            Self::Task(task) => queries.checks.extend(task.unless()),
+            Self::Absent { .. } | Self::Later(_) => {}
         }
     }
 }
@@ -80,6 +81,7 @@ impl<'a> Comparison<'a> {
                 let done = action.unless.as_ref().is_some_and(|c| seen.has_passed(c));
                 (!done).then(|| Change::new(&action.summary))
             }
+            Resource::Task(task) if task.unless().is_some_and(|c| seen.has_passed(&c)) => None,
             Resource::Task(task) => {
                 self.owed_restarts.extend(task.restarts());
                 return task.changes();

@@ -15,6 +15,7 @@ use crate::host::{Facts, Record};
 use crate::kube;
 use crate::pki::{Certificate, Store};
 use crate::release::{self, Minor, Versions};
+use crate::supply::{Needs, Supply};
 use crate::template::ClusterValues;
 
 #[derive(Clone, Copy)]
@@ -52,6 +53,8 @@ pub struct Cluster {
     pub ignored_checks: Vec<String>,
     /// Certificates are renewed however long they have left.
     pub renew: bool,
+    /// Set when the workstation uploads what the hosts would otherwise download.
+    pub supply: Option<Arc<Supply>>,
 }
 
 /// A `[[files]]` entry with its content fetched and decoded.
@@ -127,6 +130,14 @@ impl Cluster {
             "https://{}",
             SocketAddr::new(address, Self::api_port(config))
         )
+    }
+
+    pub fn needs(&self) -> Needs<'_> {
+        Needs {
+            config: &self.config,
+            versions: &self.versions,
+            addons: &self.addons,
+        }
     }
 
     /// The built-in add-ons' versions, for `boot.lock`.

@@ -13,6 +13,7 @@ mod playbook;
 mod resource;
 mod run;
 mod tally;
+mod upload;
 
 pub use api::Api;
 pub use context::{Cluster, Context, Duties, Hosted, Peer, UserFile, View, proxy_env};

@@ -4,6 +4,8 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use futures::future::try_join_all;
+
 use super::{Download, Session, proxy_env};
 use crate::config::{Config, Lock};
 use crate::error::{Error, Result};
@@ -45,7 +47,13 @@ impl Pins {
         let urls: Vec<String> = (missing.iter())
             .map(|d| d.artifact.checksum_url(&d.version, d.arch, mirrors))
             .collect();
-        let texts = fetch_texts(&session.remote, &cluster.config, &session.facts, &urls).await?;
+        let texts = match &cluster.supply {
+            Some(supply) => {
+                let each = missing.iter();
+                try_join_all(each.map(|d| supply.digest(d.artifact, &d.version, d.arch))).await?
+            }
+            None => fetch_texts(&session.remote, &cluster.config, &session.facts, &urls).await?,
+        };
         let lock = Lock::edit(&cluster.folder, |lock| {
             for (
                 Download {

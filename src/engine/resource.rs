@@ -111,6 +111,11 @@ pub struct Problem {
 pub trait Task: Send + Sync {
     fn changes(&self) -> Vec<Change>;
 
+    /// Shell that changes nothing, and succeeds when there is nothing to do after all.
+    fn unless(&self) -> Option<String> {
+        None
+    }
+
     /// Units that the task will owe a restart.
     fn restarts(&self) -> Vec<String> {
         Vec::new()

@@ -2,6 +2,7 @@
 //! needs neither helm nor the chart's repository.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine as _;
@@ -47,6 +48,9 @@ pub struct Chart {
     pub version: Option<String>,
     pub namespace: String,
     pub values: Value,
+    /// What `source` holds, if the workstation has fetched it. It is the same release either way.
+    #[serde(skip)]
+    pub archive: Option<Arc<[u8]>>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -123,6 +127,10 @@ impl Kube {
         )];
         let mut args = vec!["upgrade", "--install", name];
         match &chart.source {
+            _ if let Some(archive) = &chart.archive => {
+                args.push("./chart.tgz");
+                files.push(("chart.tgz".to_owned(), archive.to_vec()));
+            }
             ChartSource::Repository { url, name } => args.extend([name, "--repo", url]),
             ChartSource::Oci(url) => args.push(url),
             ChartSource::Folder(chart) => {

@@ -4,6 +4,7 @@ mod dns;
 mod drain;
 mod helm;
 mod kured;
+mod local_helm;
 mod objects;
 mod run;
 mod secret;
@@ -23,6 +24,7 @@ use tokio::sync::Semaphore;
 
 pub use dns::{DnsPod, DnsPods};
 pub use helm::{Chart, ChartSource, KEEP, Release};
+pub use local_helm::LocalHelm;
 pub use objects::{Found, Ref, complaints, flatten};
 pub use secret::mask;
 pub use tokens::JoinTokens;

@@ -1,5 +1,6 @@
 //! `plan`, `apply`, `node bootstrap` and `node join`: resolve, look, and then roll out.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use time::OffsetDateTime;
@@ -7,7 +8,7 @@ use time::OffsetDateTime;
 use super::fleet::Fleet;
 use super::membership::{self, Candidate};
 use super::rollout::Rollout;
-use super::{Env, hosted, resolve, upgrade, view};
+use super::{Env, bundle, hosted, resolve, upgrade, view};
 use crate::addons;
 use crate::config::{Config, Host, Role, user_steps};
 use crate::engine::{Access, Cluster, Filter, Run};
@@ -24,6 +25,7 @@ pub struct Request {
     pub parallel: usize,
     pub max_failures: Option<usize>,
     pub ignore_preflight: Vec<String>,
+    pub bundle: Option<PathBuf>,
     /// Refuses to start a cluster.
     pub join_only: bool,
     /// Prepares blank control planes for a cluster that has run before. `filter` must stop short of kubeadm.
@@ -60,6 +62,8 @@ pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> 
         &access.secrets,
     ))
     .await?;
+    env.unless_interrupted(bundle::supply(env, &mut cluster, request))
+        .await?;
 
     let hosts = selected.iter().map(|index| config.hosts[*index].label());
     env.events.emit(Event::Started {

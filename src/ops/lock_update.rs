@@ -77,6 +77,7 @@ pub async fn update(env: &Env, config: &Config, dry_run: bool) -> Result<Vec<[St
     if !dry_run {
         Lock::edit(&env.folder, |lock| {
             (lock.versions, lock.addons) = (Some(cluster.versions.clone()), addons.clone());
+            lock.unpin_images();
             Ok(())
         })?;
     }

@@ -3,6 +3,7 @@
 pub mod addon_list;
 pub mod apply;
 pub mod backup;
+pub mod bundle;
 pub mod cert;
 pub mod consent;
 mod fleet;

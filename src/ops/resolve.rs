@@ -51,6 +51,7 @@ pub fn offline(folder: &Folder, config: &Config) -> Result<Cluster> {
         addons: Vec::new(),
         ignored_checks: Vec::new(),
         renew: false,
+        supply: None,
     };
     for (name, registry) in &config.registries {
         if let Some(path) = &registry.ca {
@@ -77,6 +78,9 @@ pub fn load_addons(cluster: &mut Cluster, kubelet_ca: Option<&[u8]>) -> Result<(
         pinned: &cluster.lock.addons,
         kubelet_ca: cluster.config.kubelet_ca.then_some(&pem),
     })?;
+    if let Some(supply) = &cluster.supply {
+        supply.complete(&mut cluster.addons);
+    }
     Ok(())
 }
 
@@ -192,7 +196,7 @@ pub async fn online(
     load_addons(cluster, view.pki.get("kubelet-ca.crt"))
 }
 
-fn known_version(config: &Config, lock: &Lock) -> Option<Version> {
+pub(super) fn known_version(config: &Config, lock: &Lock) -> Option<Version> {
     let wanted = config.kubernetes;
     let pinned = lock.versions.as_ref().map(|versions| &versions.kubernetes);
     let exact = wanted
@@ -203,6 +207,9 @@ fn known_version(config: &Config, lock: &Lock) -> Option<Version> {
 
 /// Asks upstream, through a host, for the newest patch of the wanted minor.
 pub async fn newest_patch(config: &Config, machine: &Machine, found: &Found) -> Result<Version> {
+    if config.downloads.push {
+        return crate::supply::newest_patch(config).await;
+    }
     let minor = config.kubernetes.minor;
     if !found.facts.has("curl") && !found.facts.has("wget") {
         let version = Version::new(1, minor, release::row(minor).newest_patch);
@@ -222,19 +229,7 @@ pub async fn newest_patch(config: &Config, machine: &Machine, found: &Found) -> 
         std::slice::from_ref(&url),
     )
     .await?;
-    let version = texts
-        .concat()
-        .trim()
-        .trim_start_matches('v')
-        .parse::<Version>()
-        .ok();
-    version
-        .filter(|version| config.kubernetes.accepts(version))
-        .ok_or_else(|| {
-            Error::failed(format!("{url} does not name a release of 1.{minor}")).with_hint(format!(
-                "name a patch in cluster.toml, as in `kubernetes = \"1.{minor}.0\"`"
-            ))
-        })
+    config.kubernetes.named_in(&texts.concat(), &url)
 }
 
 /// `cluster.toml` wins over `boot.lock`, and that over this release's defaults.

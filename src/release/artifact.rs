@@ -1,5 +1,6 @@
 //! The files that boot downloads, and where upstream keeps them and their checksums.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -178,12 +179,24 @@ pub struct Mirrors {
     pub cni_plugins: Option<String>,
     /// Replaces `https://get.helm.sh`.
     pub helm: Option<String>,
+    /// The start of a chart repository's URL, and what replaces it.
+    #[serde(default)]
+    pub charts: BTreeMap<String, String>,
 }
 
 impl Mirrors {
     /// The text file that names the newest patch of a minor.
     pub fn stable_url(&self, minor: u64) -> String {
         format!("{}/stable-1.{minor}.txt", self.kubernetes_releases())
+    }
+
+    /// A chart repository's URL, by the mirror that replaces the most of it.
+    pub fn chart_repository(&self, url: &str) -> String {
+        let mirrored = self.charts.iter().rev().find_map(|(start, mirror)| {
+            let rest = url.trim().strip_prefix(start)?;
+            (rest.is_empty() || rest.starts_with('/')).then(|| format!("{mirror}{rest}"))
+        });
+        mirrored.unwrap_or_else(|| url.to_owned())
     }
 
     fn kubernetes_releases(&self) -> String {
@@ -255,6 +268,20 @@ mod tests {
         assert_eq!(
             Artifact::Runc.url(&VERSION, Arch::Amd64, &mirrors),
             "http://m/runc/v1.2.3/runc.amd64"
+        );
+    }
+
+    #[test]
+    fn a_chart_takes_the_longest_mirror_that_ends_at_a_slash() {
+        let charts = [("https://a", "http://m"), ("https://a/b", "oci://n")];
+        let mirrors = Mirrors {
+            charts: charts.map(|(from, to)| (from.into(), to.into())).into(),
+            ..Mirrors::default()
+        };
+        let urls = ["https://a/b/c", "https://a/bc", "https://ab"];
+        assert_eq!(
+            urls.map(|url| mirrors.chart_repository(url)),
+            ["oci://n/c", "http://m/bc", "https://ab"]
         );
     }
 

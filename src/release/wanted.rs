@@ -22,6 +22,18 @@ impl Wanted {
             && version.minor == self.minor
             && self.patch.is_none_or(|patch| patch == version.patch)
     }
+
+    /// The release that `text`, upstream's `stable-1.MINOR.txt` from `url`, names.
+    pub fn named_in(&self, text: &str, url: &str) -> Result<Version> {
+        let (minor, version) = (self.minor, text.trim().trim_start_matches('v').parse().ok());
+        version
+            .filter(|version| self.accepts(version))
+            .ok_or_else(|| {
+                Error::failed(format!("{url} does not name a release of 1.{minor}")).with_hint(
+                    format!("name a patch in cluster.toml, as in `kubernetes = \"1.{minor}.0\"`"),
+                )
+            })
+    }
 }
 
 impl Default for Wanted {

@@ -2,25 +2,29 @@
 
 use std::time::Duration;
 
-use super::cri;
 use super::kubeadm::documents;
+use super::{cri, supplied};
 use crate::addons::Addon;
 use crate::config::Runtime;
 use crate::engine::{Action, Context, Resource, Step};
 use crate::error::Result;
 use crate::host::Script;
 use crate::shell::{emit, join, quote};
+use crate::supply::needs::image_repository;
 use crate::template::to_yaml;
 
 pub const STEPS: &[Step] = &[Step::new(
     "images.pull",
-    "Pulls the images that kubeadm lists for a new node, all at once",
+    "Pulls the images that kubeadm lists for a new node, or uploads and pins supplied ones",
     pull,
 )];
 
 const CONFIG: &str = "/run/boot/images.yaml";
 
 fn pull(context: &Context) -> Result<Vec<Resource>> {
+    if let Some(supply) = &context.cluster.supply {
+        return Ok(vec![supplied::images(context, supply, false)?]);
+    }
     // A member's kubelet pulls what it needs, and may remove what it does not.
     if context.facts.is_member() {
         return Ok(Vec::new());
@@ -30,10 +34,13 @@ fn pull(context: &Context) -> Result<Vec<Resource>> {
 
 /// Pulls the images of the wanted version, by the `kubeadm` on `PATH`.
 pub(super) fn for_version(context: &Context) -> Result<Vec<Resource>> {
+    if let Some(supply) = &context.cluster.supply {
+        return Ok(vec![supplied::images(context, supply, true)?]);
+    }
     let config = context.config;
     // Only boot's own containerd is known to have ctr, which cannot use the CRI's credentials.
     let own = config.runtime == Runtime::Containerd;
-    let pull = if own && !cri::registries::has_login(config, cri::image_repository(config)) {
+    let pull = if own && !cri::registries::has_login(config, image_repository(config)) {
         by_ctr_script(context)
     } else if own || context.is_control_plane() {
         format!("kubeadm config images pull --config {CONFIG}")
@@ -57,8 +64,6 @@ pub(super) fn for_version(context: &Context) -> Result<Vec<Resource>> {
 }
 
 fn by_ctr_script(context: &Context) -> String {
-    let settings = cri::settings(context);
-    let snapshotter = settings["plugins"][cri::IMAGES_PLUGIN]["snapshotter"].as_str();
     let socket = cri::socket(context);
     let ctr = join([
         "ctr",
@@ -91,7 +96,7 @@ fn by_ctr_script(context: &Context) -> String {
         [ -z "${{failed-}}" ]"#,
         network = join(network_images(context)),
         hosts = cri::registries::FOLDER,
-        snapshotter = quote(snapshotter.unwrap_or("overlayfs")),
+        snapshotter = quote(cri::snapshotter(context)),
     )
 }
 

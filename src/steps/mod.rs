@@ -23,6 +23,7 @@ mod playbooks;
 pub mod preflight;
 pub mod reconfigure;
 mod security;
+mod supplied;
 mod swap;
 pub mod upgrade;
 mod vip;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::kernel;
-use crate::engine::{Action, Context, Resource, Step};
+use crate::engine::{Action, Context, Problem, Resource, Step};
 use crate::error::Result;
 use crate::host::{Family, Helper, Script};
 
@@ -51,18 +51,37 @@ pub fn missing(context: &Context) -> Vec<Helper> {
         .collect()
 }
 
-fn install(context: &Context) -> Result<Vec<Resource>> {
+/// The package manager, and the packages for it to install, if there are any.
+fn wanted(context: &Context) -> Option<(&'static str, String)> {
     // Preflight names what a host with no known package manager lacks.
-    let Some(family) = Family::of(context.facts) else {
-        return Ok(Vec::new());
-    };
+    let family = Family::of(context.facts)?;
     let packages: Vec<&str> = (missing(context).into_iter())
         .filter_map(|helper| family.package(helper))
         .collect();
-    if packages.is_empty() {
+    (!packages.is_empty()).then(|| (family.package_manager(), packages.join(" ")))
+}
+
+/// It takes seconds to find out, so only a host that may have no way out is asked.
+pub fn unfetchable(context: &Context) -> Option<Problem> {
+    let (manager, packages) = wanted(context)?;
+    let check = format!(
+        "{}\nboot_can_fetch {manager} {packages}",
+        include_str!("packages_fetchable.sh")
+    );
+    let check = Script::line(check).with_env(&context.proxy_env());
+    let problem = Problem::error(
+        "Packages",
+        format!("it lacks the packages {packages}, which {manager} cannot fetch"),
+        "install them from the distribution's media, or give the host a repository that it can reach",
+    );
+    let fatal = !context.facts.is_member();
+    Some(Problem { fatal, ..problem }.unless(check.body))
+}
+
+fn install(context: &Context) -> Result<Vec<Resource>> {
+    let Some((manager, packages)) = wanted(context) else {
         return Ok(Vec::new());
-    }
-    let (manager, packages) = (family.package_manager(), packages.join(" "));
+    };
     let body = format!(
         "{}\nboot_packages {} {manager} {packages}",
         include_str!("packages.sh"),

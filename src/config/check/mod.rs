@@ -127,7 +127,7 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
         )?,
         proxy: settings::proxy(file.proxy, &root.at("proxy"))?,
         registries: settings::registries(file.registries, &root.at("registries"), folder)?,
-        downloads: settings::downloads(file.downloads, &root.at("downloads"))?,
+        downloads: settings::downloads(file.downloads, &root.at("downloads"), folder)?,
         kubelet: Kind::Kubelet.convert(file.kubelet, &root.at("kubelet"))?,
         kube_proxy: Kind::KubeProxy.convert(file.kube_proxy, &root.at("kube_proxy"))?,
         kubeadm: Kubeadm {

@@ -8,7 +8,7 @@ use semver::Version;
 use super::passthrough::Kind;
 use super::{files, optional, path};
 use crate::config::document::At;
-use crate::config::lenient::TextOr;
+use crate::config::lenient::{List, TextOr};
 use crate::config::{
     AddonSettings, Containerd, Downloads, Folder, Proxy, Registry, Source, Ssh, Target, names,
     shape, target,
@@ -229,15 +229,30 @@ fn registry(entry: shape::Registry, at: &At, folder: &Folder) -> Result<Registry
     })
 }
 
-pub fn downloads(file: shape::Downloads, at: &At) -> Result<Downloads> {
+pub fn downloads(file: shape::Downloads, at: &At, folder: &Folder) -> Result<Downloads> {
     let base = |value, key| optional(value, &at.at("mirrors"), key, mirror);
+    let repository = |text: &str| match text.trim().strip_prefix("oci://") {
+        Some(rest) => Ok(mirror(&format!("https://{rest}"))?.replacen("https", "oci", 1)),
+        None => mirror(text),
+    };
+    let mut charts = BTreeMap::new();
+    for (from, to) in &file.mirrors.charts {
+        let at = at.at("mirrors").at("charts").at(from);
+        charts.insert(at.check(repository(from))?, at.check(repository(to))?);
+    }
+    let names = |list: List, key| list.each(&at.at(key), |name| Ok(name.trim().to_owned()));
     Ok(Downloads {
+        push: file.push,
+        bundle: path(file.bundle, at, "bundle", folder)?,
+        images: names(file.images, "images")?,
+        skip_images: names(file.skip_images, "skip_images")?,
         mirrors: Mirrors {
             kubernetes: base(file.mirrors.kubernetes, "kubernetes")?,
             containerd: base(file.mirrors.containerd, "containerd")?,
             runc: base(file.mirrors.runc, "runc")?,
             cni_plugins: base(file.mirrors.cni_plugins, "cni_plugins")?,
             helm: base(file.mirrors.helm, "helm")?,
+            charts,
         },
     })
 }

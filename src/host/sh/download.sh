@@ -31,12 +31,17 @@ boot_fetch() (
     trap 'kill $! 2>/dev/null; rm -f "$part" "$part.headers"' EXIT
     boot_get "$2" "$part" || boot_fail "cannot download $1" \
         "check that this host can reach the address above and has free disk space, or set [proxy] or [downloads.mirrors]"
-    got=$(sha256sum <"$part")
-    [ "${got%% *}" = "$3" ] || boot_fail "$1 has the SHA-256 ${got%% *}, but boot.lock has $3" \
-        "nothing was installed; run the same command again, and if the digest stays wrong, distrust the download's source"
-    mv -f "$part" "$boot_cache/$3"
-    : >"$boot_run/checked-$3"
+    boot_accept "$1" "$3"
 )
+
+# boot_accept NAME SHA256: checks NAME.part, which was downloaded or uploaded.
+boot_accept() {
+    got=$(sha256sum <"$boot_cache/$1.part")
+    [ "${got%% *}" = "$2" ] || boot_fail "$1 has the SHA-256 ${got%% *}, but boot.lock has $2" \
+        "nothing was installed; run the same command again, and if the digest stays wrong, distrust the download's source"
+    mv -f "$boot_cache/$1.part" "$boot_cache/$2"
+    : >"$boot_run/checked-$2"
+}
 
 # boot_record NAME LABEL, with `sha256sum` lines on stdin. Size, times and inode let a later
 # look trust the files without hashing them again.

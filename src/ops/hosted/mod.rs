@@ -89,7 +89,7 @@ impl Hosted {
         let pinned = fleet.lock.cluster.as_ref().map(|pin| pin.id.clone());
         cluster.id = pinned.or(from_ca).unwrap_or(cluster.id);
         cluster.lock = fleet.lock.clone();
-        if config.kubernetes.patch.is_none()
+        if cluster.config.kubernetes.patch.is_none()
             && let Some(version) = newest_patch(config, fleet).await?
         {
             cluster.versions.kubernetes = version;

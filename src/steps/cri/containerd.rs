@@ -3,15 +3,16 @@
 use serde_json::{Value, json};
 
 use super::{CONTAINERD_SOCKET, registries};
-use crate::config::{Config, merge};
+use crate::config::merge;
 use crate::engine::{Context, File, Problem, Resource, Unit, UnitGoal};
 use crate::error::{Cause, Result};
 use crate::host::Facts;
 use crate::release::Artifact;
 use crate::steps::download;
+use crate::supply::needs::default_sandbox;
 use crate::template;
 
-pub const IMAGES_PLUGIN: &str = "io.containerd.cri.v1.images";
+const IMAGES_PLUGIN: &str = "io.containerd.cri.v1.images";
 const RUNTIME_PLUGIN: &str = "io.containerd.cri.v1.runtime";
 
 const NAME: &str = "containerd";
@@ -50,21 +51,20 @@ pub fn install(context: &Context) -> Vec<Resource> {
     ]
 }
 
-pub fn image_repository(config: &Config) -> &str {
-    let repository = config.kubeadm.cluster.get("imageRepository");
-    repository
-        .and_then(Value::as_str)
-        .unwrap_or("registry.k8s.io")
+pub fn snapshotter(context: &Context) -> String {
+    let settings = settings(context);
+    let chosen = settings["plugins"][IMAGES_PLUGIN]["snapshotter"].as_str();
+    chosen.unwrap_or("overlayfs").to_owned()
 }
 
 /// `config.toml`, without the registries' logins.
-pub fn settings(context: &Context) -> Value {
-    let repository = image_repository(context.config);
+fn settings(context: &Context) -> Value {
+    let sandbox = default_sandbox(context.config, &context.cluster.versions);
     let mut settings = json!({
         "version": 3,
         "plugins": {
             IMAGES_PLUGIN: {
-                "pinned_images": { "sandbox": format!("{repository}/pause:{}", context.cluster.minor().pause) },
+                "pinned_images": { "sandbox": sandbox },
                 "registry": { "config_path": registries::FOLDER },
             },
             RUNTIME_PLUGIN: { "containerd": { "runtimes": { "runc": {

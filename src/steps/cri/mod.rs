@@ -4,7 +4,7 @@ mod containerd;
 mod external;
 pub mod registries;
 
-pub use containerd::{IMAGES_PLUGIN, image_repository, settings};
+pub use containerd::snapshotter;
 
 use crate::config::Runtime;
 use crate::engine::{Context, Problem, Resource, Step};

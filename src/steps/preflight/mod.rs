@@ -25,7 +25,8 @@ fn check(context: &Context) -> Result<Vec<Resource>> {
         super::cri::problems(context),
         neighbours::problems(context),
     ];
-    Ok(problems.into_iter().flatten().map(Resource::from).collect())
+    let problems = problems.into_iter().flatten().map(Resource::from);
+    Ok(problems.chain(super::supplied::checks(context)).collect())
 }
 
 /// The check of kubeadm's that would refuse what the user has allowed in another way.

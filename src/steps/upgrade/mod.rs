@@ -47,7 +47,7 @@ pub const STEPS: &[Step] = &[
 /// Marks a host from its first disruption until it is back in service.
 pub const UNFINISHED: &str = "upgrade";
 /// Holds the new kubeadm until it is installed. `/var` may forbid running programs.
-const STAGED: &str = "/usr/local/lib/boot-upgrade";
+pub(super) const STAGED: &str = "/usr/local/lib/boot-upgrade";
 const LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// Whether the host is a member that must be drained for new programs.

@@ -1,0 +1,165 @@
+//! The workstation's cache. A file gets its digest as its name only once it has been checked, and
+//! an unfinished one is continued by the next run.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use reqwest::{Response, StatusCode};
+use tempfile::TempDir;
+use tokio::time::{sleep, timeout};
+
+use super::{Blob, held, web};
+use crate::error::{Cause, Error, Kind, Result};
+use crate::local;
+
+/// For one file, with any wait for another run that is fetching it. A stall fails much sooner.
+const LIMIT: Duration = Duration::from_secs(2 * 3600);
+const PAUSES_MS: [u64; 3] = [250, 1000, 3000];
+
+pub struct Cache {
+    root: PathBuf,
+    /// What this run has hashed, so that a hundred hosts cost one check.
+    checked: Mutex<BTreeSet<String>>,
+}
+
+impl Cache {
+    pub fn open() -> Result<Self> {
+        let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+        let base = (named.filter(|path| path.is_absolute()))
+            .or_else(|| Some(std::env::home_dir()?.join(".cache")))
+            .ok_or_else(|| Error::usage("there is no folder for a cache; set XDG_CACHE_HOME"))?;
+        let root = base.join("boot/sha256");
+        // Images from a private registry end up here.
+        let made = (fs::DirBuilder::new().recursive(true).mode(0o700)).create(&root);
+        made.or_usage(format!("cannot create {}", root.display()))
+            .map_err(|error| error.with_hint("set XDG_CACHE_HOME to a folder that you own"))?;
+        Ok(Self {
+            root,
+            checked: Mutex::default(),
+        })
+    }
+
+    /// A folder for programs to run from, which `/tmp` often forbids.
+    pub fn scratch(&self) -> Result<TempDir> {
+        self.io(tempfile::tempdir_in(&self.root))
+    }
+
+    /// `None` if it is missing or damaged.
+    pub async fn find(&self, sha256: &str) -> Option<Blob> {
+        let blob = Blob::whole(File::open(self.root.join(sha256)).ok()?, sha256).ok()?;
+        let known = held(&self.checked).contains(sha256);
+        (known || blob.is_intact().await).then(|| {
+            held(&self.checked).insert(sha256.to_owned());
+            blob
+        })
+    }
+
+    pub fn put(&self, bytes: &[u8]) -> Result<Blob> {
+        let sha256 = local::sha256(bytes);
+        let path = self.root.join(&sha256);
+        local::write(&path, bytes, 0o600)?;
+        self.io(File::open(path).and_then(|file| Blob::whole(file, &sha256)))
+    }
+
+    /// The cached file, downloaded first if need be. `request` asks for it from an offset.
+    pub async fn fetch<F: Future<Output = Result<Response>>>(
+        &self,
+        sha256: &str,
+        largest: u64,
+        request: impl Fn(u64) -> F,
+    ) -> Result<Blob> {
+        if let Some(blob) = self.find(sha256).await {
+            return Ok(blob);
+        }
+        let work = async {
+            let _turn = self.lock(sha256).await?;
+            match self.find(sha256).await {
+                Some(blob) => Ok(blob),
+                None => self.download(sha256, largest, &request).await,
+            }
+        };
+        let late = |_| Error::failed(format!("waited {} hours for it", LIMIT.as_secs() / 3600));
+        timeout(LIMIT, work).await.map_err(late)?
+    }
+
+    async fn lock(&self, sha256: &str) -> Result<File> {
+        let file = self.io(File::create(self.root.join(format!("{sha256}.lock"))))?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(100)).await,
+                Err(TryLockError::Error(error)) => return self.io(Err(error)),
+            }
+        }
+    }
+
+    async fn download<F: Future<Output = Result<Response>>>(
+        &self,
+        sha256: &str,
+        largest: u64,
+        request: &impl Fn(u64) -> F,
+    ) -> Result<Blob> {
+        let path = self.root.join(format!("{sha256}.part"));
+        let mut options = File::options();
+        let part = self.io(options.read(true).append(true).create(true).open(&path))?;
+        let (mut pauses, mut furthest) = (PAUSES_MS.into_iter(), 0);
+        loop {
+            let from = self.io(part.metadata())?.len();
+            let received = async { self.receive(request(from).await?, &part, largest).await };
+            let received = received.await;
+            let blob = self.io(part.try_clone().and_then(|file| Blob::whole(file, sha256)))?;
+            if let Err(error) = received {
+                if blob.size > furthest {
+                    (pauses, furthest) = (PAUSES_MS.into_iter(), blob.size);
+                }
+                match pauses.next().filter(|_| error.kind == Kind::Link) {
+                    Some(pause) => sleep(Duration::from_millis(pause)).await,
+                    None => return Err(error),
+                }
+                continue;
+            }
+            let actual = self.io(blob.actual_sha256().await)?;
+            if actual == sha256 {
+                self.io(fs::rename(&path, self.root.join(sha256)))?;
+                return Ok(blob);
+            }
+            self.io(part.set_len(0))?;
+            // Otherwise the fault may be in what an earlier try left.
+            if from == 0 {
+                return Err(Error::failed(format!("it has the SHA-256 {actual}, not {sha256}"))
+                    .with_hint("run the same command again, and if the digest stays wrong, distrust the download's source"));
+            }
+        }
+    }
+
+    async fn receive(&self, mut response: Response, mut part: &File, largest: u64) -> Result<()> {
+        match response.status() {
+            StatusCode::RANGE_NOT_SATISFIABLE => return Ok(()),
+            StatusCode::PARTIAL_CONTENT => {}
+            _ => self.io(part.set_len(0))?,
+        }
+        let mut size = self.io(part.metadata())?.len();
+        while let Some(chunk) = response.chunk().await.map_err(web::lost)? {
+            size += chunk.len() as u64;
+            if size > largest {
+                self.io(part.set_len(0))?;
+                return Err(web::too_large(largest));
+            }
+            self.io(part.write_all(&chunk))?;
+        }
+        Ok(())
+    }
+
+    fn io<T>(&self, result: io::Result<T>) -> Result<T> {
+        result.map_err(|cause| {
+            Error::failed(format!("cannot use the cache in {}", self.root.display()))
+                .because(cause)
+                .with_hint("free some space there, or set XDG_CACHE_HOME")
+        })
+    }
+}

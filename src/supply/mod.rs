@@ -1,0 +1,129 @@
+//! What the workstation hands to hosts that do not download for themselves: programs, images and
+//! charts, from a bundle or from its own cache.
+//!
+//! `needs` says what a cluster takes. `gather` fetches that (`web`, `registry`, `programs`) into
+//! the `cache`, and `create` packs it as a `bundle`, which `check` compares with a later folder.
+
+mod blob;
+mod bundle;
+mod cache;
+mod charts;
+mod check;
+mod create;
+mod gather;
+mod image;
+pub mod needs;
+mod programs;
+mod registry;
+mod web;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use semver::Version;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+pub use blob::{Blob, Stream};
+pub use bundle::Bundle;
+pub use create::{Created, create};
+pub use gather::{Gatherer, Origins, newest_patch};
+pub use image::{Image, Reference};
+pub use needs::Needs;
+
+use self::charts::Charts;
+use crate::addons::Addon;
+use crate::config::Lock;
+use crate::error::Result;
+use crate::release::{Arch, Artifact};
+
+/// Uploads share one uplink, so more at once would only hold more memory.
+const UPLOADS: usize = 8;
+
+pub struct Supply {
+    source: Source,
+    charts: Charts,
+    uploads: Semaphore,
+}
+
+enum Source {
+    Bundle(Box<Bundle>),
+    /// `downloads.push`. Each thing is fetched when the first host turns out to lack it.
+    Cache(Box<Gatherer>),
+}
+
+impl Supply {
+    /// Refuses a bundle that does not hold all of `needs`, undamaged and as `lock` pins it.
+    pub async fn from_bundle(bundle: Bundle, needs: &Needs<'_>, lock: &Lock) -> Result<Self> {
+        check::check(&bundle, needs, lock).await?;
+        let charts = bundle.charts(needs.addons)?;
+        Ok(Self::new(Source::Bundle(Box::new(bundle)), charts))
+    }
+
+    /// Charts are fetched now, since a plan must know their images.
+    pub async fn from_cache(gatherer: Gatherer, needs: &Needs<'_>) -> Result<Self> {
+        let charts = charts::gather(&gatherer, needs).await?;
+        Ok(Self::new(Source::Cache(Box::new(gatherer)), charts))
+    }
+
+    fn new(source: Source, charts: Charts) -> Self {
+        Self {
+            source,
+            charts,
+            uploads: Semaphore::new(UPLOADS),
+        }
+    }
+
+    pub fn bundle(&self) -> Option<&Bundle> {
+        match &self.source {
+            Source::Bundle(bundle) => Some(bundle),
+            Source::Cache(_) => None,
+        }
+    }
+
+    /// Gives each add-on its chart's archive and images.
+    pub fn complete(&self, addons: &mut [Addon]) {
+        charts::complete(&self.charts, addons);
+    }
+
+    pub async fn digest(
+        &self,
+        artifact: Artifact,
+        version: &Version,
+        arch: Arch,
+    ) -> Result<String> {
+        match &self.source {
+            Source::Bundle(bundle) => Ok(bundle.file(artifact, version, arch)?.sha256),
+            Source::Cache(gatherer) => gatherer.digest(artifact, version, arch).await,
+        }
+    }
+
+    pub async fn file(&self, artifact: Artifact, version: &Version, arch: Arch) -> Result<Blob> {
+        match &self.source {
+            Source::Bundle(bundle) => bundle.file(artifact, version, arch),
+            Source::Cache(gatherer) => gatherer.file(artifact, version, arch).await,
+        }
+    }
+
+    /// What `name` must stand for, if that is known without asking a registry.
+    pub fn image_digest(&self, name: &Reference) -> Option<String> {
+        match &self.source {
+            Source::Bundle(bundle) => bundle.image_digest(name),
+            Source::Cache(gatherer) => gatherer.image_digest(name),
+        }
+    }
+
+    pub async fn image(&self, name: &Reference, arch: Arch) -> Result<Image> {
+        match &self.source {
+            Source::Bundle(bundle) => bundle.image(name, arch),
+            Source::Cache(gatherer) => gatherer.image(name, arch).await,
+        }
+    }
+
+    pub async fn upload_turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.uploads.acquire().await.ok()
+    }
+}
+
+/// Nothing here leaves its data half-changed, so a poisoned lock is still good.
+fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

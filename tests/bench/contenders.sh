@@ -26,6 +26,12 @@ timed() {
   record "$1" "$start" "$EPOCHREALTIME"
 }
 
+# measured SERIES COMMAND...: also records the peak memory, in MB.
+measured() {
+  timed "$1" /usr/bin/time --format %M --output "$BENCH_RESULTS/kibibytes" "${@:2}"
+  awk '{ printf "%.1f\n", $1 * 1024 / 1e6 }' "$BENCH_RESULTS/kibibytes" >>"$BENCH_RESULTS/$1-memory"
+}
+
 # fresh_hosts PLANES WORKERS [LAB-OPTION]: sets $folder.
 fresh_hosts() {
   local hosts
@@ -91,11 +97,10 @@ join_by_boot() {
   timed_build workers-boot 1 "$1" "$BOOT" -C "$folder" apply
 }
 
-# plan_by_boot SERIES HOSTS: also records the peak memory, in MB.
+# plan_by_boot SERIES HOSTS
 plan_by_boot() {
   list_hosts 1 $(($2 - 1))
-  timed "$1" /usr/bin/time --format %M --output "$BENCH_RESULTS/kibibytes" "$BOOT" -C "$folder" plan
-  awk '{ printf "%.1f\n", $1 * 1024 / 1e6 }' "$BENCH_RESULTS/kibibytes" >>"$BENCH_RESULTS/$1-memory"
+  measured "$1" "$BOOT" -C "$folder" plan
 }
 
 install_ansible() (

@@ -1,5 +1,6 @@
 //! The real binary, with no hosts.
 
+mod bundle;
 mod commands;
 mod reference;
 mod render;
@@ -7,6 +8,7 @@ mod schema;
 mod source;
 #[path = "../support/mod.rs"]
 mod support;
+mod upstream;
 
 use std::path::Path;
 

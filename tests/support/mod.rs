@@ -23,6 +23,20 @@ pub fn command(folder: &Path, arguments: &str) -> Command {
     command
 }
 
+/// For a boot that downloads. It runs in `folder`, keeps its cache there, and reaches only `server`:
+/// any other request goes to a proxy on loopback that is not there.
+pub fn stay_local(boot: &mut Command, folder: &Path, server: &str) {
+    boot.current_dir(folder)
+        .env("XDG_CACHE_HOME", folder.join("cache"));
+    for (name, value) in [
+        ("http_proxy", "http://127.0.0.1:1"),
+        ("https_proxy", "http://127.0.0.1:1"),
+        ("no_proxy", server),
+    ] {
+        boot.env(name, value).env(name.to_uppercase(), value);
+    }
+}
+
 pub struct Ran {
     pub code: Option<i32>,
     pub stdout: String,

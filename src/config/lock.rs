@@ -95,6 +95,11 @@ impl Lock {
         Ok(outcome)
     }
 
+    /// Whether the cluster has ever run.
+    pub fn has_served(&self) -> bool {
+        (self.cluster.as_ref()).is_some_and(|pin| pin.ca_sha256.is_some())
+    }
+
     pub fn digest(&self, artifact: Artifact, version: &Version, arch: Arch) -> Option<&str> {
         self.pinned(&Self::key(artifact, version, arch))
     }

@@ -8,7 +8,7 @@ use time::OffsetDateTime;
 use super::fleet::Fleet;
 use super::membership::{self, Candidate};
 use super::rollout::Rollout;
-use super::{Env, bundle, hosted, resolve, upgrade, view};
+use super::{Env, bundle, hosted, resolve, sources, upgrade, view};
 use crate::addons;
 use crate::config::{Config, Host, Role, user_steps};
 use crate::engine::{Access, Cluster, Filter, Run};
@@ -127,7 +127,13 @@ async fn prepare(
         } else {
             None
         };
-        resolve::fetch_sources(&mut cluster, true, kube.as_ref(), &access.secrets).await?;
+        let has_run = founder.is_none() || fleet.lock.has_served();
+        if kube.is_none() && has_run {
+            // A repair cannot wait for what it is to mend.
+            sources::warn_of_unread(env, &config);
+        } else {
+            resolve::fetch_sources(&mut cluster, true, kube.as_ref(), &access.secrets).await?;
+        }
         // A chart can be compared only once helm has been installed.
         let comparable =
             found.facts.has("helm") || !cluster.addons.iter().any(addons::Addon::needs_helm);
@@ -162,11 +168,7 @@ async fn choose_founder(
             facts: plane.found.as_ref().ok().map(|found| &*found.facts),
         })
         .collect();
-    let mut has_served = fleet
-        .lock
-        .cluster
-        .as_ref()
-        .is_some_and(|pin| pin.ca_sha256.is_some());
+    let mut has_served = fleet.lock.has_served();
     if fleet.members().is_empty() && !has_served {
         // boot.lock may have been lost along with the control planes.
         let peers = fleet.gather().await;

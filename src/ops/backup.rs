@@ -17,7 +17,6 @@ use crate::host::Remote;
 use crate::host::etcd::{self, About, Archive};
 
 const AGE_HEADS: [&[u8]; 2] = [b"age-encryption.org/", b"-----BEGIN AGE"];
-const GZIP_HEAD: &[u8] = &[0x1f, 0x8b];
 
 /// Saves an archive in `backups/`, ahead of the change that `why` names in a word or two.
 pub async fn safety_snapshot(env: &Env, remote: &Remote, why: &str) -> Result<PathBuf> {
@@ -32,16 +31,9 @@ pub async fn backup(
 ) -> Result<About> {
     require_local_etcd(config)?;
     let unwritable = format!("cannot write {}", path.display());
-    if path.exists() {
-        let head = File::open(path)
-            .and_then(|file| head(&file))
-            .or_usage(&unwritable)?;
-        if !(head.is_empty() || head.starts_with(GZIP_HEAD) || is_encrypted(&head))
-            || !path.is_file()
-        {
-            let message = format!("{} exists, and is not a backup", path.display());
-            return Err(Error::usage(message).with_hint("name another file"));
-        }
+    if path.exists() && !(path.is_file() && is_replaceable(path).or_usage(&unwritable)?) {
+        let message = format!("{} exists, and is not a backup", path.display());
+        return Err(Error::usage(message).with_hint("name another file"));
     }
     let beside = path
         .parent()
@@ -69,7 +61,27 @@ pub async fn backup(
     }
     staged.as_file().sync_all().or_failed(&unwritable)?;
     staged.persist(path).or_failed(&unwritable)?;
+    let real = |path: &Path| path.canonicalize().unwrap_or(path.to_owned());
+    if plain.is_none()
+        && (real(path).strip_prefix(real(env.folder.root())))
+            .is_ok_and(|inner| !inner.starts_with("backups"))
+    {
+        env.warn(
+            format!(
+                "{} holds the cluster's keys, and git does not ignore it",
+                path.display()
+            ),
+            Some("move it to backups/, or out of the cluster folder".to_owned()),
+        );
+    }
     Ok(about)
+}
+
+/// An encrypted file cannot be looked into, and passes for a backup.
+fn is_replaceable(path: &Path) -> std::io::Result<bool> {
+    let file = File::open(path)?;
+    let head = head(&file)?;
+    Ok(head.is_empty() || is_encrypted(&head) || Archive::begins(file))
 }
 
 /// A healthy member or, failing that, any that answers: after quorum is lost, its data is the

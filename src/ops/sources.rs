@@ -8,7 +8,8 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 
-use crate::config::{Encoding, Folder, ObjectKey, Source};
+use super::Env;
+use crate::config::{Config, Encoding, Folder, ObjectKey, Source};
 use crate::error::{Cause, Error, Result};
 use crate::kube::Kube;
 use crate::local::{self, MIB};
@@ -19,6 +20,19 @@ const COMMAND_LIMIT: Duration = Duration::from_secs(300);
 /// Whether reading the source takes this cluster's own API.
 pub fn is_in_cluster(source: &Source) -> bool {
     matches!(source, Source::Secret(key) | Source::ConfigMap(key) if key.kubeconfig.is_none())
+}
+
+/// For a run in which this cluster's API is down.
+pub fn warn_of_unread(env: &Env, config: &Config) {
+    let files = config.files.iter().map(|file| (&file.path, &file.source));
+    let passwords = (config.registries.iter())
+        .filter_map(|(name, registry)| Some((name, registry.password.as_ref()?)));
+    for (name, _) in (files.chain(passwords)).filter(|(_, source)| is_in_cluster(source)) {
+        env.warn(
+            format!("{name} is left as it is: its source is in this cluster, whose API is down"),
+            Some("run `boot apply` once the API is back".to_owned()),
+        );
+    }
 }
 
 /// `kube` is this cluster's API, if it has one.

@@ -11,7 +11,7 @@ use super::reconfigure::{COMPONENTS, Part, Settings};
 use crate::engine::{Action, Context, File, Problem, Resource, Session, Step, Task};
 use crate::error::{Error, Result};
 use crate::event::Change;
-use crate::host::{InForce, Script};
+use crate::host::{InForce, Script, etcd};
 use crate::pki::Certificate;
 use crate::shell::emit;
 use crate::template::to_yaml;
@@ -123,11 +123,13 @@ fn restart(context: &Context) -> Result<Vec<Resource>> {
         parts.clear();
     }
     let names: Vec<&str> = parts.iter().map(|part| part.name).collect();
+    // etcd reads its certificates for each connection, and restarting a healthy one may cost quorum.
     let body = format!(
-        "{COMPONENTS}
+        "{COMPONENTS}\n{gateway}
         systemctl is-active --quiet kubelet || systemctl restart kubelet
         boot_await_kubelet
         for pod in {}; do
+            if [ $pod = etcd ] && boot_etcd /health -m 8 | grep -q '\"health\":\"true\"'; then continue; fi
             echo \"@activity restarting $pod\"
             boot_retire $pod 0 $(boot_pids $pod)
             boot_await $pod
@@ -136,7 +138,9 @@ fn restart(context: &Context) -> Result<Vec<Resource>> {
         names.join(" "),
         pending(PODS_UNFINISHED),
         pending(UNFINISHED),
+        gateway = etcd::FUNCTIONS,
     );
+    let names = Vec::from_iter(names.into_iter().filter(|name| *name != "etcd"));
     let summary = match names.len() {
         0 => "wait for the kubelet, restarted with its new certificate".to_owned(),
         _ => format!("restart {} and the kubelet", names.join(", ")),

@@ -6,6 +6,7 @@ mod slow {
 
     use crate::lab::Lab;
     use crate::remove::{await_states, states};
+    use crate::support::{Ran, command};
 
     const ALL_WELL: [&str; 4] = [
         "cp1 Ready healthy",
@@ -37,11 +38,22 @@ extraVolumes = [{ name = "keys", hostPath = "/srv/keys", mountPath = "/etc/keys"
             "cp1",
             "kubectl create secret generic before --from-literal pin=1",
         );
+        // As if the settings had been others when the backup was made.
+        lab.sh("cp1", "kubectl -n kube-system get configmap kubeadm-config -o yaml | sed s/keys.json/old.json/ | kubectl replace -f -");
         let archive = back_up(&lab);
         a_restore_undoes_later_changes(&lab, &archive);
         all_three_are_lost(&lab, &archive);
         a_wiped_one_rejoins(&lab);
         they_leave_without_costing_quorum(&lab);
+        the_last_is_safe_from_another_folder(&lab);
+    }
+
+    fn the_last_is_safe_from_another_folder(lab: &Lab) {
+        let (other, ssh) = (tempfile::tempdir().unwrap(), lab.folder.join("ssh_config"));
+        let settings = format!("[ssh]\nconfig = '{}'", ssh.display());
+        fs::write(other.path().join("cluster.toml"), settings).unwrap();
+        let ran = command(other.path(), "node reset --target cp2 --yes").output();
+        Ran::from(ran.unwrap()).exits(1).says("another cluster");
     }
 
     fn place_keys(lab: &Lab, host: &str) {
@@ -82,6 +94,20 @@ extraVolumes = [{ name = "keys", hostPath = "/srv/keys", mountPath = "/etc/keys"
         lab.boot(&format!("etcd restore {sealed} --yes"))
             .exits(2)
             .says("--age-identity");
+        let gzip = format!("gzip <{key} >{plain}.other");
+        assert!(
+            Command::new("sh")
+                .args(["-c", &gzip])
+                .status()
+                .unwrap()
+                .success()
+        );
+        lab.boot(&format!("etcd backup {plain}.other"))
+            .exits(2)
+            .says("not a backup");
+        lab.boot(&format!("etcd backup {plain}"))
+            .ok()
+            .says("git does not ignore it");
         lab.boot(&format!("etcd backup {plain}")).ok();
         lab.boot(&format!("etcd restore {plain}"))
             .exits(2)
@@ -96,11 +122,8 @@ extraVolumes = [{ name = "keys", hostPath = "/srv/keys", mountPath = "/etc/keys"
         fs::create_dir(other.path().join("pki")).unwrap();
         let ca = boot::pki::Authority::generate("other").unwrap();
         fs::write(other.path().join("pki/ca.crt"), ca.cert).unwrap();
-        let ran =
-            crate::support::command(other.path(), &format!("etcd restore {plain} --yes")).output();
-        crate::support::Ran::from(ran.unwrap())
-            .exits(2)
-            .says("another cluster");
+        let ran = command(other.path(), &format!("etcd restore {plain} --yes")).output();
+        Ran::from(ran.unwrap()).exits(2).says("another cluster");
 
         let mut bytes = fs::read(&plain).unwrap();
         let middle = bytes.len() / 2;
@@ -130,6 +153,10 @@ extraVolumes = [{ name = "keys", hostPath = "/srv/keys", mountPath = "/etc/keys"
         lab.boot(restore).ok();
         assert_eq!(secrets(lab), "secret/before");
         assert!(revision(lab) > before + 1_000_000);
+        lab.sh(
+            "cp2",
+            "kubectl -n kube-system get configmap kubeadm-config -o yaml | grep keys.json",
+        );
         lab.sh("cp3", "test -s /var/lib/etcd/replaced-*/snap/db");
         await_states(lab, &ALL_WELL);
     }
@@ -145,7 +172,13 @@ extraVolumes = [{ name = "keys", hostPath = "/srv/keys", mountPath = "/etc/keys"
         wipe(lab, "cp1 cp2 cp3");
         fs::remove_dir_all(lab.folder.join("pki")).unwrap();
         lab.boot("apply").exits(1).says("boot etcd restore");
-        lab.boot(restore).ok();
+        // Keys that came after the backup cannot read its Secrets.
+        let (settings, newer) = (lab.read("cluster.toml"), KEYS.replace("MDEy", "OTg3"));
+        lab.append(&format!(
+            "[[files]]\npath = '/srv/keys/keys.json'\ncontent = '''{newer}'''"
+        ));
+        lab.boot(restore).ok().says("had other keys");
+        lab.write("cluster.toml", &settings);
         assert_eq!(secrets(lab), "secret/before");
         await_states(lab, &ALL_WELL);
         lab.assert_pods_connect("cp1", "w1", "w1");

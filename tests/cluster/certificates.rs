@@ -33,8 +33,13 @@ mod slow {
         lab.boot("cert status").ok().says("expired");
 
         lab.replace(SHORT, "");
+        let settings = lab.read("cluster.toml");
+        lab.append("[[files]]\npath = '/root/ca'\nfrom = { config_map = 'default/kube-root-ca.crt', key = 'ca.crt' }");
         lab.boot("cert renew").exits(1).says("--yes");
-        lab.boot("cert renew --allow restart").ok();
+        lab.boot("cert renew --allow restart")
+            .ok()
+            .says("/root/ca is left as it is");
+        lab.write("cluster.toml", &settings);
         for (host, file) in [
             ("cp1", "apiserver.crt"),
             ("cp1", "etcd/peer.crt"),

@@ -3,6 +3,7 @@
 
 mod slow {
     use std::fs;
+    use std::io::{BufRead, BufReader};
     use std::panic::{AssertUnwindSafe, catch_unwind};
     use std::process::{Child, Command};
     use std::thread::sleep;
@@ -71,10 +72,31 @@ mod slow {
         assert!(failed.is_empty(), "{name}: these trials failed: {failed:?}");
     }
 
-    fn timed(lab: &Lab, arguments: &str) -> Duration {
-        let began = Instant::now();
-        lab.boot(arguments).ok();
-        began.elapsed()
+    /// When each step of an undisturbed run ended.
+    struct Timeline(Vec<Duration>);
+
+    const STEP_END: &str = " done in ";
+
+    impl Timeline {
+        fn of(lab: &Lab, arguments: &str) -> Self {
+            let (began, mut boot) = (Instant::now(), lab.spawn(arguments));
+            let (mut ends, mut said) = (vec![Duration::ZERO], String::new());
+            for line in BufReader::new(boot.stderr.take().unwrap()).lines() {
+                let line = line.unwrap() + "\n";
+                ends.extend(line.contains(STEP_END).then(|| began.elapsed()));
+                said += &line;
+            }
+            assert!(boot.wait().unwrap().success(), "{said}");
+            Self(ends)
+        }
+
+        /// A random moment, as the steps that are over and the time since. Unlike a time from the
+        /// start, it means the same when the machine's load has changed.
+        fn moment(&self, rng: &mut Rng) -> (usize, Duration) {
+            let moment = self.0.last().unwrap().mul_f64(rng.f64());
+            let steps = self.0.iter().rposition(|end| *end <= moment).unwrap();
+            (steps, moment - self.0[steps])
+        }
     }
 
     fn shorten_a_download(lab: &Lab, rng: &mut Rng) {
@@ -92,9 +114,10 @@ mod slow {
         );
     }
 
-    fn runs_after(boot: &mut Child, wait: Duration) -> bool {
-        let deadline = Instant::now() + wait;
-        while Instant::now() < deadline && boot.try_wait().unwrap().is_none() {
+    /// Waits for that long, or until `early`. Says whether boot is still running.
+    fn runs_after(boot: &mut Child, seconds: f64, early: impl Fn() -> bool) -> bool {
+        let deadline = Instant::now() + Duration::from_secs_f64(seconds);
+        while Instant::now() < deadline && !early() && boot.try_wait().unwrap().is_none() {
             sleep(Duration::from_millis(20));
         }
         boot.try_wait().unwrap().is_none()
@@ -105,7 +128,7 @@ mod slow {
         lab: &Lab,
         arguments: &str,
         (host, fault): (&str, Fault),
-        usual: Duration,
+        usual: &Timeline,
         rng: &mut Rng,
     ) -> bool {
         match fault {
@@ -121,19 +144,23 @@ mod slow {
         let said = tempfile::NamedTempFile::new().unwrap();
         let mut boot = command(&lab.folder, arguments);
         let mut boot = boot.stderr(said.reopen().unwrap()).spawn().unwrap();
-        let moment = usual.mul_f64(rng.f64());
-        if !runs_after(&mut boot, moment) {
+        let so_far = || fs::read_to_string(said.path()).unwrap();
+        let over = || so_far().matches(STEP_END).count();
+        let (steps, since) = usual.moment(rng);
+        if !runs_after(&mut boot, 900.0, || over() >= steps)
+            || !runs_after(&mut boot, since.as_secs_f64(), || over() > steps)
+        {
             return false;
         }
-        let so_far = fs::read_to_string(said.path()).unwrap();
-        let last = so_far.lines().rfind(|line| line.contains(host));
-        println!("  at {moment:.1?}, after: {}", last.unwrap_or(host));
-        let lasting = Duration::from_secs(rng.u64(5..60));
+        let lines = so_far();
+        let last = lines.lines().rfind(|line| line.contains(host));
+        println!("  after {steps} steps and: {}", last.unwrap_or(host));
+        let lasting = f64::from(rng.u32(5..60));
         match fault {
             Kill => boot.kill().unwrap(),
             Link => {
                 lab.lab(&format!("cut {host}"));
-                runs_after(&mut boot, lasting);
+                runs_after(&mut boot, lasting, || false);
                 lab.lab(&format!("mend {host}"));
             }
             Power => {
@@ -142,14 +169,14 @@ mod slow {
             }
             FullDisk | ShortDownload => {
                 lab.sh(host, FILL);
-                runs_after(&mut boot, lasting);
+                runs_after(&mut boot, lasting, || false);
                 lab.sh(host, "mount -o remount,size=3g /disk");
             }
         }
         eventually("boot ends by itself", 900, || {
             boot.try_wait().unwrap().is_some()
         });
-        let said = fs::read_to_string(said.path()).unwrap();
+        let said = so_far();
         let error = said.lines().skip_while(|line| !line.starts_with("error"));
         let error = error.take(2).collect::<String>();
         println!("  the first run: {} {error}", boot.wait().unwrap());
@@ -179,10 +206,10 @@ mod slow {
             lab.list("cp1 w1");
             lab
         };
-        let usual = timed(&fresh(), "apply");
+        let usual = Timeline::of(&fresh(), "apply");
         sweep("bootstrap", 18, |fault, rng| {
             let (lab, host) = (fresh(), ["cp1", "cp1", "w1"][rng.usize(..3)]);
-            if !disturb(&lab, "apply", (host, fault), usual, rng) {
+            if !disturb(&lab, "apply", (host, fault), &usual, rng) {
                 return false;
             }
             let served = "! grep -rqsaF /registry/ /var/lib/etcd || cat /etc/kubernetes/pki/ca.crt";
@@ -211,13 +238,13 @@ mod slow {
             Some(lab)
         };
         let first = fresh();
-        let usual = timed(&first, JOIN);
+        let usual = Timeline::of(&first, JOIN);
         // The cluster of a trial that passed serves the next one.
         let mut kept = take_out(first);
         sweep("join", 12, |fault, rng| {
             let lab = kept.take().unwrap_or_else(fresh);
             let ca = lab.read("pki/ca.crt");
-            let in_time = disturb(&lab, JOIN, ("cp2", fault), usual, rng);
+            let in_time = disturb(&lab, JOIN, ("cp2", fault), &usual, rng);
             lab.boot(JOIN).ok();
             assert_eq!(lab.read("pki/ca.crt"), ca);
             assert_whole(&lab, &["cp1 Ready healthy", "cp2 Ready healthy"]);

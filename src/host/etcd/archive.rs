@@ -91,6 +91,12 @@ impl Archive {
         tar.into_inner()?.finish().map(drop)
     }
 
+    /// Whether `from` begins as an archive does, whatever state the rest is in.
+    pub fn begins(from: impl Read) -> bool {
+        let mut name = [0; MANIFEST.len()];
+        GzDecoder::new(from).read_exact(&mut name).is_ok() && name == MANIFEST.as_bytes()
+    }
+
     /// Checks every byte. `snapshot` is an empty file to unpack into; no name in the archive is
     /// ever used as a path.
     pub fn read(from: impl Read, mut snapshot: File) -> Result<Self> {

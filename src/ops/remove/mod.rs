@@ -19,6 +19,7 @@ use crate::error::{Error, Result};
 use crate::host::etcd::{self, Member};
 use crate::host::{Remote, Script};
 use crate::kube::is_ready;
+use crate::steps::reconfigure::{Settings, republish};
 use crate::steps::vip_settings;
 
 pub struct Request {
@@ -157,13 +158,14 @@ async fn plan<'a>(
     let leaver = reached.map_or_else(|| Leaver::absent(name, host, &nodes), Ok)?;
     let name = leaver.name.clone();
     let node = nodes.iter().find(|node| registered::name(node) == name);
-    let (mut leaving, mut peers) = (None, Vec::new());
+    let (mut leaving, mut peers, mut publish) = (None, Vec::new(), None);
     if leaver.role == Role::ControlPlane && config.kubeconfig.is_none() {
         let others = leaver.others(fleet)?;
         let witness = others[0].0.machine.remote().await?;
         let member = leaver.member(config, &witness, others[0].1).await?;
         leaving = member.map(|member| leave_etcd(env, &leaver, witness, member));
         peers = update_peers(config, &leaver, &others, &nodes)?;
+        publish = publish_settings(config, &leaver, &others);
     }
     match node {
         Some(node) if !leaver.is_present() => leaver.confirm_silent(&kube, node).await?,
@@ -223,6 +225,7 @@ async fn plan<'a>(
             .and_then(|(machine, found)| reset::clean(machine, &found.facts)),
     );
     procedure.step("vip.configure", peers);
+    procedure.step("settings.publish", publish);
     procedure.step(
         "folder.unlist",
         host.map(|host| {
@@ -262,6 +265,27 @@ fn leave_etcd<'a>(env: &'a Env, leaver: &Leaver<'a>, witness: Remote, member: Me
         etcd::remove(&witness, &member).await
     };
     Act::new(&leaver.label, "save a snapshot in backups/", work).and(summary)
+}
+
+/// Nothing is owed if the leaver is known to have taken every change.
+fn publish_settings<'a>(
+    config: &Config,
+    leaver: &Leaver,
+    others: &[(&'a ControlPlane, &Found)],
+) -> Option<Act<'a>> {
+    let settled = |found: &Found| {
+        let record = found.facts.record.as_ref()?;
+        Some(Settings::recorded(record).documents().split_off(1))
+    };
+    let (plane, found) = others.first()?;
+    let own = leaver.reached.as_ref();
+    if own.is_some_and(|(_, own)| settled(own) == settled(found)) {
+        return None;
+    }
+    let staying = Vec::from_iter(others.iter().map(|(_, found)| &*found.facts));
+    let script = republish(config, &staying, found.node.address)?;
+    let summary = "bring the cluster's ConfigMaps up to the control planes' settings";
+    Some(Act::script(&plane.machine, summary, script))
 }
 
 fn update_peers<'a>(

@@ -114,8 +114,8 @@ async fn is_our_etcd_member(env: &Env, machine: &Machine, facts: &Facts) -> Resu
     };
     match identity.check(role, facts) {
         Ok(()) => {
-            let never_served = lock.cluster.is_none_or(|pin| pin.ca_sha256.is_none())
-                && facts.attempt.as_ref().is_some_and(|attempt| attempt.init);
+            let never_served =
+                !lock.has_served() && facts.attempt.as_ref().is_some_and(|attempt| attempt.init);
             return Ok(facts.has_control_plane_state() && !never_served);
         }
         // Our record beside another CA: someone has since joined the host elsewhere by hand.
@@ -126,12 +126,14 @@ async fn is_our_etcd_member(env: &Env, machine: &Machine, facts: &Facts) -> Resu
         Err(_) => {}
     }
     let remote = machine.remote().await?;
-    if etcd::healthy(&remote).await? && etcd::members(&remote).await?.len() > 1 {
+    if etcd::healthy(&remote).await? {
         let message = format!(
             "it is a live etcd member of another cluster, `{}`",
             record.cluster_name
         );
-        return Err(Error::failed(message).with_hint("run this in that cluster's folder"));
+        return Err(Error::failed(message).with_hint(
+            "use that cluster's folder or, if it is lost, first run `kubeadm reset` on the host",
+        ));
     }
     Ok(false)
 }

@@ -8,6 +8,7 @@ mod seat;
 
 use std::net::IpAddr;
 use std::path::Path;
+use std::time::SystemTime;
 
 use self::seat::Seat;
 use super::consent::Disruption;
@@ -20,9 +21,12 @@ use crate::host::Record;
 use crate::host::etcd::{self, About, Archive};
 use crate::pki::{Store, random_id};
 use crate::shell::join;
+use crate::steps::reconfigure::republish;
 
 /// Far above the writes that a cluster may have seen since the backup, should etcd be down.
 const REVISION_MARGIN: u64 = 1_000_000_000;
+/// More than etcd can write.
+const REVISIONS_PER_SECOND: u64 = 100_000;
 
 pub async fn restore(
     env: &Env,
@@ -159,7 +163,7 @@ async fn plan<'a>(
         restored.push(seat);
     }
     let (first, fresh) = (restored[0].machine.label(), record.is_some());
-    let bump = REVISION_MARGIN + live.saturating_sub(archive.about.revision);
+    let bump = revision_bump(&archive.about, live, SystemTime::now());
     let peers: Vec<String> = restored.iter().map(Seat::peer).collect();
     // A new token gives new ids, so that a member with the old data cannot talk to these.
     let shared = join([
@@ -192,10 +196,11 @@ async fn plan<'a>(
     procedure.step(
         "hosts.prepare",
         fresh.then(|| {
+            let work = rebuild::prepare(env, config, fleet);
             Act::new(
                 first,
                 "install what kubeadm needs, on every control plane",
-                rebuild::prepare(env, config, fleet),
+                work,
             )
         }),
     );
@@ -224,19 +229,33 @@ async fn plan<'a>(
         "control-plane.start",
         restored.iter().filter(|_| !fresh).map(|seat| seat.start()),
     );
+    let members = Vec::from_iter(restored.iter().map(|seat| &*seat.found.facts));
+    let publish = republish(config, &members, restored[0].found.node.address).filter(|_| !fresh);
+    let summary = "bring the cluster's ConfigMaps up to the control planes' settings";
+    procedure.step(
+        "settings.publish",
+        publish.map(|script| Act::script(restored[0].machine, summary, script)),
+    );
     procedure.step(
         "hosts.join",
         (fresh || !joining.is_empty()).then(|| {
             let rest = restored.iter().filter(|_| fresh).chain(&joining);
-            let rest: Vec<&str> = rest.map(|seat| seat.machine.label()).collect();
-            let summary = format!(
-                "apply to the control planes, which brings up {}",
-                rest.join(", ")
-            );
-            Act::new(first, summary, rebuild::finish(env, config, fleet))
+            let rest = Vec::from_iter(rest.map(|seat| seat.machine.label().to_owned()));
+            let summary = format!("bring up {}, as `boot apply` would", rest.join(", "));
+            let config = rebuild::with_keys_of(archive, config);
+            let work = async move { rebuild::finish(env, &config, fleet, rest).await };
+            Act::new(first, summary, work)
         }),
     );
     Ok(procedure)
+}
+
+/// Takes the revision past any that a watcher has seen. The archive's age counts, so that a second
+/// restore of it passes the first even when no member is left to ask.
+fn revision_bump(about: &About, live: u64, now: SystemTime) -> u64 {
+    let created = humantime::parse_rfc3339(&about.created).unwrap_or(now);
+    let age = now.duration_since(created).unwrap_or_default().as_secs();
+    REVISION_MARGIN + (age * REVISIONS_PER_SECOND).max(live.saturating_sub(about.revision))
 }
 
 /// The newest revision that a member still tells. Refuses if a member that is not listed is alive,
@@ -309,4 +328,26 @@ fn adopt(folder: &Folder, archive: &Archive, pin: ClusterPin) -> Result<()> {
         lock.cluster = Some(pin);
         Ok(())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_restore_passes_the_revisions_of_the_first() {
+        let about = About {
+            created: "2026-01-01T00:00:00Z".into(),
+            cluster_name: String::new(),
+            cluster_id: String::new(),
+            endpoint: String::new(),
+            kubernetes: semver::Version::new(1, 34, 3),
+            revision: 500,
+            encryption_path: None,
+        };
+        let bump = |live, now| revision_bump(&about, live, humantime::parse_rfc3339(now).unwrap());
+        let a_busy_hour = 3600 * 10_000;
+        assert!(bump(0, "2026-01-02T01:00:00Z") > bump(0, "2026-01-02T00:00:00Z") + a_busy_hour);
+        assert!(500 + bump(1 << 50, "2025-01-01T00:00:00Z") > 1 << 50);
+    }
 }

@@ -4,11 +4,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::future::join_all;
 
-use crate::config::Config;
+use crate::config::{Config, Source};
 use crate::engine::Filter;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Event, Events, Sink};
 use crate::host::LockMode;
+use crate::host::etcd::Archive;
 use crate::ops::Env;
 use crate::ops::apply::{Request, apply};
 use crate::ops::consent::Consent;
@@ -21,7 +22,8 @@ pub async fn prepare(env: &Env, config: &Config, fleet: &Fleet) -> Result<()> {
     let steps = playbooks.bootstrap.stages[0].steps.iter();
     let filter = Filter {
         only: steps.map(|step| step.name().to_owned()).collect(),
-        skip: Vec::new(),
+        // A control plane that is to join would wait for the API at this step.
+        skip: vec!["pki.upload".to_owned()],
     };
     run(
         env,
@@ -29,6 +31,7 @@ pub async fn prepare(env: &Env, config: &Config, fleet: &Fleet) -> Result<()> {
         fleet,
         Request {
             filter,
+            limit: vec!["control-plane".to_owned()],
             restoring: true,
             ..Request::default()
         },
@@ -54,8 +57,26 @@ pub async fn prepare(env: &Env, config: &Config, fleet: &Fleet) -> Result<()> {
     Ok(())
 }
 
-pub async fn finish(env: &Env, config: &Config, fleet: &Fleet) -> Result<()> {
-    run(env, config, fleet, Request::default()).await
+/// Leaves the members out: what is due on them may need a consent that a restore does not give.
+pub async fn finish(env: &Env, config: &Config, fleet: &Fleet, hosts: Vec<String>) -> Result<()> {
+    let request = Request {
+        limit: hosts,
+        ..Request::default()
+    };
+    run(env, config, fleet, request).await
+}
+
+/// `config`, with the archive's encryption keys in place of any in `[[files]]`, which may be newer.
+pub fn with_keys_of(archive: &Archive, config: &Config) -> Config {
+    let mut config = config.clone();
+    let path = archive.about.encryption_path.as_ref();
+    for entry in (config.files.iter_mut()).filter(|entry| Some(&entry.path) == path) {
+        if let Some(keys) = &archive.encryption {
+            entry.source = Source::Inline(String::from_utf8_lossy(keys).into_owned());
+            (entry.encoding, entry.template, entry.secret) = (None, false, true);
+        }
+    }
+    config
 }
 
 async fn run(env: &Env, config: &Config, fleet: &Fleet, request: Request) -> Result<()> {
@@ -81,7 +102,6 @@ async fn run(env: &Env, config: &Config, fleet: &Fleet, request: Request) -> Res
         interrupt: env.interrupt.clone(),
     };
     let request = Request {
-        limit: vec!["control-plane".to_owned()],
         parallel: fleet.control_planes.len(),
         ..request
     };

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{CONTAINERD_SOCKET, registries};
-use crate::config::merge;
+use crate::config::{Registry, merge};
 use crate::engine::{Context, File, Problem, Resource, Unit, UnitGoal};
 use crate::error::{Cause, Result};
 use crate::host::Facts;
@@ -81,6 +81,13 @@ fn settings(context: &Context) -> Value {
 }
 
 pub fn configure(context: &Context) -> Result<Vec<Resource>> {
+    // A password that cannot be read just now must not be taken from a host that has it.
+    let is_unread = |(name, registry): (&String, &Registry)| {
+        registry.password.is_some() && !context.cluster.registry_passwords.contains_key(name)
+    };
+    if context.facts.is_member() && context.config.registries.iter().any(is_unread) {
+        return Ok(Vec::new());
+    }
     let mut settings = settings(context);
     if let Some(logins) = registries::logins(context.cluster) {
         let table = [("plugins".to_owned(), json!({ IMAGES_PLUGIN: logins }))];

@@ -20,12 +20,20 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
     if facts.is_member() {
         return Ok(Vec::new());
     }
+    // In a restore, the Nodes come back after the look.
+    let unseen = context.is_control_plane() && context.view.nodes.is_none();
+    // The probe looks for etcd's data only in its usual folder.
+    let etcd = context.config.kubeadm.cluster.get("etcd");
+    let sign = match etcd.and_then(|etcd| etcd["local"]["dataDir"].as_str()) {
+        None | Some(etcd::DATA) => "/var/lib/etcd/member",
+        Some(_) => "/etc/kubernetes/manifests/etcd.yaml",
+    };
     let task = Join {
         attempt: Attempt::new(context)?,
-        maybe_registered: facts.record.is_some() || context.registered().is_some(),
+        maybe_registered: facts.record.is_some() || context.registered().is_some() || unseen,
         lacks_etcd: context.is_control_plane()
             && context.config.has_own_etcd()
-            && !facts.exists("/var/lib/etcd/member"),
+            && !facts.exists(sign),
         registered: context.registered().is_some(),
         etcd_added: facts.attempt.is_some() && context.is_control_plane(),
     };

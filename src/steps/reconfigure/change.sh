@@ -117,6 +117,16 @@ boot_publish() {
     fi
 }
 
+# As boot_publish, outside a change. It needs only config, server and endpoint.
+boot_republish() {
+    boot_previous=$boot_run/previous
+    rm -f "$boot_previous/kube-proxy"
+    mkdir -p "$boot_previous"
+    # A cluster may do without kube-proxy.
+    addons=$(boot_kubectl -n kube-system get configmap kube-proxy --ignore-not-found -o 'jsonpath={.metadata.name}')
+    boot_publish
+}
+
 boot_proxy_settings() { boot_kubectl -n kube-system get configmap kube-proxy -o 'jsonpath={"{\"data\":"}{.data}{"}"}'; }
 
 # kube-proxy has no readiness probe, so without minReadySeconds a pod that exits counts as ready.

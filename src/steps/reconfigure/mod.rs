@@ -1,6 +1,7 @@
 //! Brings changed settings to a member, and repairs the files that kubeadm wrote there.
 
 mod parts;
+mod republish;
 mod settings;
 mod task;
 
@@ -8,6 +9,7 @@ use serde_json::{Value, json};
 
 use self::parts::{ETCD, KUBELET};
 pub use self::parts::{Part, sealed_files};
+pub use self::republish::republish;
 pub use self::settings::{Settings, check_fixed};
 use self::task::{Reconfigure, Work};
 use crate::engine::{Cluster, Context, Resource, Step};

@@ -75,19 +75,23 @@ fn remove(lab: &Lab, addon: &str) {
     fs::remove_dir_all(lab.folder.join("addons").join(addon)).unwrap();
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn add_ons_are_applied_repaired_and_pruned() {
-    let lab = Lab::up("addons", "cp1");
-    lab.list("cp1");
-    lab.boot("apply").ok();
-    crds_and_earlier_add_ons_come_first(&lab);
-    drift_and_patches_are_changes(&lab);
-    the_pod_network_cannot_change(&lab);
-    a_failed_run_says_why_and_is_still_pruned(&lab);
-    pruning_spares_data(&lab);
-    charts::are_installed_repaired_and_removed(&lab);
-    builtins::pass_validation_and_have_their_rights(&lab);
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn add_ons_are_applied_repaired_and_pruned() {
+        let lab = Lab::up("addons", "cp1");
+        lab.list("cp1");
+        lab.boot("apply").ok();
+        crds_and_earlier_add_ons_come_first(&lab);
+        drift_and_patches_are_changes(&lab);
+        the_pod_network_cannot_change(&lab);
+        a_failed_run_says_why_and_is_still_pruned(&lab);
+        pruning_spares_data(&lab);
+        charts::are_installed_repaired_and_removed(&lab);
+        builtins::pass_validation_and_have_their_rights(&lab);
+    }
 }
 
 fn crds_and_earlier_add_ons_come_first(lab: &Lab) {

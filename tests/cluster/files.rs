@@ -225,16 +225,19 @@ fn own_steps_behave_like_boots(lab: &Lab) {
         .says("site.toml");
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn an_audit_policy_a_retried_hook_and_sources_in_a_cluster() {
-    let lab = Lab::up("audit", "cp1");
-    lab.set("schedule_on_control_plane = true");
-    lab.write(
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn an_audit_policy_a_retried_hook_and_sources_in_a_cluster() {
+        let lab = Lab::up("audit", "cp1");
+        lab.set("schedule_on_control_plane = true");
+        lab.write(
         "files/audit.yaml",
         "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: Metadata\n  resources: [{resources: [secrets]}]\n",
     );
-    lab.append(&format!(
+        lab.append(&format!(
         r#"[kubeadm.cluster.apiServer]
         extraArgs = {{ audit-policy-file = "/etc/audit.yaml", audit-log-path = "/var/log/audit/log" }}
         extraVolumes = [
@@ -254,16 +257,16 @@ fn an_audit_policy_a_retried_hook_and_sources_in_a_cluster() {
         address = "{}""#,
         lab.addr("cp1")
     ));
-    boot(&lab, "apply")
-        .exits(1)
-        .says("hooks.post-kubeadm failed");
-    assert_eq!(lab.sh("cp1", "touch /srv/go; xargs </srv/hooks"), "pre one");
-    boot(&lab, "apply").ok();
-    boot(&lab, "plan --check").ok();
-    assert_eq!(lab.sh("cp1", "xargs </srv/hooks"), "pre one two");
-    assert_objects_are_kubeadms(&lab, "cp1");
+        boot(&lab, "apply")
+            .exits(1)
+            .says("hooks.post-kubeadm failed");
+        assert_eq!(lab.sh("cp1", "touch /srv/go; xargs </srv/hooks"), "pre one");
+        boot(&lab, "apply").ok();
+        boot(&lab, "plan --check").ok();
+        assert_eq!(lab.sh("cp1", "xargs </srv/hooks"), "pre one two");
+        assert_objects_are_kubeadms(&lab, "cp1");
 
-    lab.sh(
+        lab.sh(
         "cp1",
         &format!(
             "grep -q -e --kubelet-certificate-authority= /etc/kubernetes/manifests/kube-apiserver.yaml
@@ -272,40 +275,41 @@ fn an_audit_policy_a_retried_hook_and_sources_in_a_cluster() {
             kubectl create configmap site --from-literal=text=plain --from-file=/srv/binary"
         ),
     );
-    eventually("the audit log names the Secret", 30, || {
-        lab.try_sh("cp1", "grep -q '\"name\":\"login\"' /var/log/audit/log")
-            .code
-            == Some(0)
-    });
-    let sources = [
-        "secret = 'default/login', key = 'word'",
-        "secret = 'default/login', key = 'word', kubeconfig = 'admin.conf'",
-        "config_map = 'default/site', key = 'text', kubeconfig = 'admin.conf'",
-        "config_map = 'default/site', key = 'binary'",
-    ];
-    for (index, source) in sources.iter().enumerate() {
-        lab.append(&format!(
-            "[[files]]\npath = '/srv/{index}'\nfrom = {{ {source} }}"
-        ));
-    }
-    boot(&lab, "plan").ok().says("+plain");
-    assert_eq!(
-        boot(&lab, "apply --output json").ok().steps(),
-        ["cp1 files.upload"]
-    );
-    let written = lab.sh("cp1", "cd /srv; cmp 3 binary; cat 0 1 2");
-    assert_eq!(written, format!("{SECRET}{SECRET}plain"));
-    boot(&lab, &format!("render {}/rendered", lab.folder.display())).ok();
-    assert_no_secret_in(&lab, "rendered");
-    assert_no_secret_in(&lab, "logs");
+        eventually("the audit log names the Secret", 30, || {
+            lab.try_sh("cp1", "grep -q '\"name\":\"login\"' /var/log/audit/log")
+                .code
+                == Some(0)
+        });
+        let sources = [
+            "secret = 'default/login', key = 'word'",
+            "secret = 'default/login', key = 'word', kubeconfig = 'admin.conf'",
+            "config_map = 'default/site', key = 'text', kubeconfig = 'admin.conf'",
+            "config_map = 'default/site', key = 'binary'",
+        ];
+        for (index, source) in sources.iter().enumerate() {
+            lab.append(&format!(
+                "[[files]]\npath = '/srv/{index}'\nfrom = {{ {source} }}"
+            ));
+        }
+        boot(&lab, "plan").ok().says("+plain");
+        assert_eq!(
+            boot(&lab, "apply --output json").ok().steps(),
+            ["cp1 files.upload"]
+        );
+        let written = lab.sh("cp1", "cd /srv; cmp 3 binary; cat 0 1 2");
+        assert_eq!(written, format!("{SECRET}{SECRET}plain"));
+        boot(&lab, &format!("render {}/rendered", lab.folder.display())).ok();
+        assert_no_secret_in(&lab, "rendered");
+        assert_no_secret_in(&lab, "logs");
 
-    lab.replace("key = 'word'", "key = 'wrod'");
-    boot(&lab, "apply")
-        .exits(2)
-        .says("has no key `wrod`")
-        .says("it has: word");
-    lab.replace("default/login", "default/logn");
-    boot(&lab, "apply")
-        .exits(2)
-        .says("the Secret default/logn does not exist");
+        lab.replace("key = 'word'", "key = 'wrod'");
+        boot(&lab, "apply")
+            .exits(2)
+            .says("has no key `wrod`")
+            .says("it has: word");
+        lab.replace("default/login", "default/logn");
+        boot(&lab, "apply")
+            .exits(2)
+            .says("the Secret default/logn does not exist");
+    }
 }

@@ -9,46 +9,50 @@ const SECRETS: [&str; 3] = [
     "cHVsbDpyZWdpc3RyeS1zM2NyZXQ",
 ];
 
-#[test]
-#[ignore = "needs the lab"]
-fn a_cluster_is_built_on_an_awkward_network() {
-    let lab = Lab::up("networks", "cp1 w1 proxy");
-    lab.install("w1", "systemd-resolved");
-    lab.sh(
-        "w1",
-        &format!(
-            "echo DNS={} >>/etc/systemd/resolved.conf; systemctl restart systemd-resolved
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn a_cluster_is_built_on_an_awkward_network() {
+        let lab = Lab::up("networks", "cp1 w1 proxy");
+        lab.install("w1", "systemd-resolved");
+        lab.sh(
+            "w1",
+            &format!(
+                "echo DNS={} >>/etc/systemd/resolved.conf; systemctl restart systemd-resolved
             ln -sf /run/systemd/resolve/stub-resolv.conf /etc/resolv.conf",
-            lab.addr("mirror")
-        ),
-    );
-    use_private_registries(&lab);
-    force_a_proxy(&lab);
-    lab.lab("nic cp1");
-    lab.lab("nic w1");
-    lab.replace(
+                lab.addr("mirror")
+            ),
+        );
+        use_private_registries(&lab);
+        force_a_proxy(&lab);
+        lab.lab("nic cp1");
+        lab.lab("nic w1");
+        lab.replace(
         "[network]",
         "[network]\npods = ['10.244.0.0/16', 'fd00:244::/56']\nservices = ['10.96.0.0/12', 'fd00:96::/112']",
     );
 
-    let target = format!("[{}]", lab.addr("-6 w1"));
-    let runs = [
-        lab.json("-v node bootstrap --target cp1 --dry-run").ok(),
-        lab.json("-v node bootstrap --target cp1").ok(),
-        lab.json(&format!("-v node join --target {target}")).ok(),
-    ];
-    let said = runs.map(|ran| ran.text()).concat() + &lab.logs();
-    for secret in SECRETS {
-        assert!(!said.contains(secret), "{secret}");
+        let target = format!("[{}]", lab.addr("-6 w1"));
+        let runs = [
+            lab.json("-v node bootstrap --target cp1 --dry-run").ok(),
+            lab.json("-v node bootstrap --target cp1").ok(),
+            lab.json(&format!("-v node join --target {target}")).ok(),
+        ];
+        let said = runs.map(|ran| ran.text()).concat() + &lab.logs();
+        for secret in SECRETS {
+            assert!(!said.contains(secret), "{secret}");
+        }
+        lab.assert_pods_connect("cp1", "cp1", "w1");
+        one_address_is_used_everywhere(&lab);
+        pods_have_both_families(&lab);
+        each_kubelet_has_its_own_resolver(&lab);
+        only_containerd_has_the_proxy(&lab);
+        private_registries_serve(&lab);
+        // In particular, the new node and the pod network have not changed anyone's NO_PROXY.
+        lab.boot("plan --check").ok();
     }
-    lab.assert_pods_connect("cp1", "cp1", "w1");
-    one_address_is_used_everywhere(&lab);
-    pods_have_both_families(&lab);
-    each_kubelet_has_its_own_resolver(&lab);
-    only_containerd_has_the_proxy(&lab);
-    private_registries_serve(&lab);
-    // In particular, the new node and the pod network have not changed anyone's NO_PROXY.
-    lab.boot("plan --check").ok();
 }
 
 fn use_private_registries(lab: &Lab) {

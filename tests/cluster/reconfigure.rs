@@ -35,16 +35,6 @@ fn config_map(lab: &Lab, name: &str) -> String {
     )
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn settings_reach_a_running_cluster() {
-    let lab = cluster("reconfigure", "cp1 w1", "cp1 w1");
-    lab.boot("plan --check").ok();
-    what_cannot_change_is_refused(&lab);
-    new_settings_arrive(&lab);
-    a_misspelt_flag_is_undone(&lab);
-}
-
 fn what_cannot_change_is_refused(lab: &Lab) {
     let before = lab.read("cluster.toml");
     lab.replace("[network]", "[network]\npods = \"10.50.0.0/16\"");
@@ -101,6 +91,16 @@ fn a_misspelt_flag_is_undone(lab: &Lab) {
 
 mod slow {
     use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn settings_reach_a_running_cluster() {
+        let lab = cluster("reconfigure", "cp1 w1", "cp1 w1");
+        lab.boot("plan --check").ok();
+        what_cannot_change_is_refused(&lab);
+        new_settings_arrive(&lab);
+        a_misspelt_flag_is_undone(&lab);
+    }
 
     #[test]
     #[ignore = "needs the lab"]

@@ -128,11 +128,11 @@ patch:
         lab.boot("plan --check").ok();
     }
 
-    /// Asks five times a second, for an hour at most, and notes the time and the status.
+    /// Asks about twice a second, for an hour at most, and notes the time and the status.
     fn poll(lab: &Lab, name: &str, url: &str) {
         let each =
             format!("curl -sk -m 5 -o /dev/null -w \"$(date +%s.%N) %{{http_code}}\\n\" {url}");
-        let script = format!("for _ in $(seq 18000); do {each}; sleep 0.2; done >/root/{name}");
+        let script = format!("for _ in $(seq 9000); do {each}; sleep 0.4; done >/root/{name}");
         lab.sh(
             "cp3",
             &format!(
@@ -140,6 +140,11 @@ patch:
                 boot::shell::emit(script)
             ),
         );
+        eventually(&format!("{url} answers"), 60, || {
+            lab.try_sh("cp3", &format!("grep ' 200$' /root/{name}"))
+                .code
+                == Some(0)
+        });
     }
 
     /// Prints the client's figures, and returns the number of failed requests.
@@ -166,7 +171,7 @@ patch:
         eventually("the service answers", 60, || {
             lab.try_sh("cp3", "curl -fm 2 http://10.96.0.80").code == Some(0)
         });
-        poll(&lab, "api", &format!("https://{vip}:6443/livez/ping"));
+        poll(&lab, "api", &format!("https://{vip}:6443/version"));
         poll(&lab, "service", "http://10.96.0.80");
 
         lab.replace("\"1.33.4\"", "\"1.34.3\"");

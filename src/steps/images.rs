@@ -79,17 +79,20 @@ fn by_ctr_script(context: &Context) -> String {
         "/(pause|kube-proxy):"
     };
     format!(
-        r#"images=$(kubeadm config images list --config {CONFIG})
+        r#"pull() {{
+            {ctr} pull --local --skip-metadata --hosts-dir {hosts} --snapshotter {snapshotter} "$1" >/dev/null
+        }}
+        images=$(kubeadm config images list --config {CONFIG})
         present=$({ctr} check --quiet)
         for image in $(echo "$images" | grep -E '{wanted}' | grep -vxF "${{present:-none}}"); do
             echo "pulling $image"
-            {ctr} pull --local --skip-metadata --hosts-dir {hosts} --snapshotter {snapshotter} \
-                "$image" >/dev/null || boot_fail "cannot pull $image" &
+            # A registry that a whole fleet asks at once may drop a request, and ctr does not try again.
+            pull "$image" || {{ sleep 1; pull "$image"; }} || {{ sleep 4; pull "$image"; }} ||
+                boot_fail "cannot pull $image" &
             jobs="${{jobs-}} $!"
         done
         for image in {network}; do
-            {ctr} pull --local --skip-metadata --hosts-dir {hosts} --snapshotter {snapshotter} \
-                "$image" >/dev/null || echo "leaving $image to the kubelet" &
+            pull "$image" || echo "leaving $image to the kubelet" &
         done
         for job in ${{jobs-}}; do wait "$job" || failed=1; done
         wait

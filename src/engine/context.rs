@@ -53,6 +53,8 @@ pub struct Cluster {
     pub ignored_checks: Vec<String>,
     /// Certificates are renewed however long they have left.
     pub renew: bool,
+    /// `--limit` leaves some hosts out.
+    pub limited: bool,
     /// Set when the workstation uploads what the hosts would otherwise download.
     pub supply: Option<Arc<Supply>>,
 }

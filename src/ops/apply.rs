@@ -50,6 +50,7 @@ pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> 
     let access = env.access(config, request.dry_run);
     let mut cluster = resolve::offline(&env.folder, config)?;
     cluster.renew = request.renew;
+    cluster.limited = selected.len() < config.hosts.len();
     cluster.ignored_checks = request
         .ignore_preflight
         .iter()

@@ -51,6 +51,7 @@ pub fn offline(folder: &Folder, config: &Config) -> Result<Cluster> {
         addons: Vec::new(),
         ignored_checks: Vec::new(),
         renew: false,
+        limited: false,
         supply: None,
     };
     for (name, registry) in &config.registries {

@@ -70,7 +70,7 @@ fn left_out(context: &Context) -> Option<Problem> {
     let (view, version) = (context.view, &context.cluster.versions.kubernetes);
     let first = context.member()?.control_plane
         && !(view.member_planes()).any(|plane| plane.kubernetes == *version);
-    (first && view.peers.len() < context.config.hosts.len()).then(|| {
+    (first && context.cluster.limited).then(|| {
         Problem::error(
             "UpgradeImages",
             "its upgrade starts the new kube-proxy on every node, and this run brings the image only to some",

@@ -52,6 +52,13 @@ mod slow {
         boot(&lab, "bundle create new.tar").ok();
         lab.replace("\"1.34.3\"", "\"1.33.4\"");
 
+        // The mirror is their DNS server too, and sudo waits for one that is off.
+        for host in ["cp1", "w1"] {
+            lab.sh(
+                host,
+                &format!("echo {} {host} >>/etc/hosts", lab.addr(host)),
+            );
+        }
         lab.install("cp1", "iptables");
         lab.lab("stop mirror");
         boot(&lab, "plan --bundle old.tar")
@@ -81,6 +88,9 @@ mod slow {
         boot(&lab, "apply --yes --bundle old.tar")
             .exits(2)
             .says("is for Kubernetes 1.33.4");
+        boot(&lab, "apply --yes --bundle new.tar --limit cp1")
+            .exits(1)
+            .says("upgrade all hosts in one run");
         lab.sh("cp1", "kubectl delete pods --all --now");
         boot(&lab, "apply --yes --bundle new.tar").ok();
         let images = "busybox:lab coredns:v1.12.1 kube-proxy:v1.34.3 lab-network:lab";

@@ -46,7 +46,7 @@ upload_by_boot() {
       *'"command":"upload runc"'*) start=$EPOCHREALTIME ;;
       *'"command":"check runc"'*) end=$EPOCHREALTIME ;;
     esac
-  done < <("$BOOT" -C "$folder" --output json apply --bundle "$folder/all.tar" --only cri.install </dev/null)
+  done < <("$BOOT" -C "$folder" --output json -v apply --bundle "$folder/all.tar" --only cri.install </dev/null)
   [[ -n ${start-} && -n ${end-} ]] || die "boot did not upload the file; see $folder/logs"
   record upload-boot "$start" "$end"
 }

@@ -7,7 +7,7 @@ image=${3:-registry.lab.test/busybox:lab}
 pod() {
     name=$1 node=$2
     shift 2
-    kubectl run "$name" --image $image \
+    kubectl run "$name" --image "$image" \
         --overrides "{\"spec\":{\"nodeName\":\"$node\",\"terminationGracePeriodSeconds\":0}}" "$@"
 }
 

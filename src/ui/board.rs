@@ -56,6 +56,9 @@ impl Board {
                 }
             }
             Event::Notice { .. } | Event::Warning { .. } => {}
+            // A control plane that is only consulted has no later event to end its line.
+            Event::Activity { host, message }
+                if message == "connecting" && !self.by_host.contains_key(host) => {}
             _ => {
                 if let Some(host) = lines::host(event) {
                     self.row(host, now).update(event, now);

@@ -4,6 +4,9 @@ use std::fs::{self, File, Permissions};
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use aws_lc_rs::digest::{Context, SHA256, digest};
 
 use crate::error::{Cause, Error, Result};
 
@@ -52,8 +55,7 @@ pub fn invisible(text: &str) -> Option<String> {
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>, mode: u32) -> Result<()> {
     // Renaming over a link would cut it from the file it points to.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    let folder = target.parent().filter(|p| !p.as_os_str().is_empty());
-    let folder = folder.unwrap_or(Path::new("."));
+    let folder = folder_of(&target);
     let replace = || -> std::io::Result<()> {
         let folder_mode = if mode & 0o077 == 0 { 0o700 } else { 0o755 };
         fs::DirBuilder::new()
@@ -71,6 +73,12 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>, mode: u32) -> Result<()> {
     replace().or_failed(format!("cannot write {}", path.display()))
 }
 
+/// The folder that holds `path`, even when that is a bare name.
+pub fn folder_of(path: &Path) -> &Path {
+    let parent = path.parent().filter(|p| !p.as_os_str().is_empty());
+    parent.unwrap_or(Path::new("."))
+}
+
 /// Holds an exclusive lock on a folder until dropped, so that several boot processes can read,
 /// edit and replace its files in turn. The lock is not re-entrant; hold it only for the edit.
 pub fn lock_folder(folder: &Path) -> Result<File> {
@@ -81,8 +89,19 @@ pub fn lock_folder(folder: &Path) -> Result<File> {
 
 /// Lower-case hexadecimal, as `sha256sum` prints it.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(aws_lc_rs::digest::digest(
-        &aws_lc_rs::digest::SHA256,
-        bytes.as_ref(),
-    ))
+    hex::encode(digest(&SHA256, bytes.as_ref()))
+}
+
+/// Like [`sha256`], for what may not fit in memory.
+pub fn sha256_of(mut reader: impl Read) -> std::io::Result<String> {
+    let (mut context, mut buffer) = (Context::new(&SHA256), vec![0; 1 << 18]);
+    while let read @ 1.. = reader.read(&mut buffer)? {
+        context.update(&buffer[..read]);
+    }
+    Ok(hex::encode(context.finish()))
+}
+
+/// Nothing in boot leaves a mutex's data half-changed, so a poisoned one is still good.
+pub(crate) fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

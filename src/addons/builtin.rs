@@ -71,7 +71,11 @@ pub fn version(name: &str, inputs: &Inputs, of_spec: Option<&str>) -> Result<Str
     let Some(asked) = asked else {
         let pinned = inputs.pinned.get(name).map(String::as_str);
         let held = pinned.filter(|pinned| holds(name, pinned, default, minor));
-        return Ok(held.unwrap_or(default).to_owned());
+        let version = held.unwrap_or(default);
+        if let Some(pinned) = pinned.filter(|_| name == "cilium") {
+            check_cilium_step(pinned, version)?;
+        }
+        return Ok(version.to_owned());
     };
     if let Some(oldest) = parse(asked).and_then(|asked| too_old(name, &asked)) {
         return Err(Error::usage(format!(
@@ -82,6 +86,20 @@ pub fn version(name: &str, inputs: &Inputs, of_spec: Option<&str>) -> Result<Str
     // Some projects' tags start with a v, and others' do not.
     let prefix = if default.starts_with('v') { "v" } else { "" };
     Ok(parse(asked).map_or(asked.to_owned(), |asked| format!("{prefix}{asked}")))
+}
+
+/// Cilium upgrades only between consecutive minors, and it carries every pod's traffic.
+fn check_cilium_step(from: &str, to: &str) -> Result<()> {
+    match parse(from).zip(parse(to)) {
+        Some((old, new)) if new.minor > old.minor + 1 => Err(Error::usage(format!(
+            "cilium cannot go from {from} to {to} in one step"
+        ))
+        .with_hint(format!(
+            "first set `version` under [addons.cilium] to a 1.{} release, and run `boot apply`",
+            old.minor + 1
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn holds(name: &str, pinned: &str, default: &str, minor: u64) -> bool {

@@ -120,9 +120,7 @@ impl Addon {
     pub fn images(&self) -> Vec<String> {
         let mut images: BTreeSet<String> = self.declared_images.iter().cloned().collect();
         for (_, documents) in self.objects.iter().chain(&self.patches) {
-            documents
-                .iter()
-                .for_each(|found| find_images(found, &mut images));
+            images.extend(images_in(documents));
         }
         images.into_iter().collect()
     }

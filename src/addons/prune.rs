@@ -93,7 +93,7 @@ pub async fn decide(
                 ));
             } else if needed_by(object, &wanted, work) {
                 pruning.keep(object, "an add-on still uses it");
-            } else if id.is_namespace() && !consent {
+            } else if id.is_namespace() && !consent && !has_keep(object) {
                 namespaces.push((index, object));
             } else if (holds_data(id) || has_keep(object)) && !consent {
                 pruning.keep(object, "it may hold data; prune_data = true deletes it");

@@ -152,6 +152,24 @@ fn a_pinned_version_holds_while_it_suits() {
 }
 
 #[test]
+fn cilium_skips_no_minor_of_its_own() {
+    let upgrade = |from: &str, settings: &str| {
+        let case = Case {
+            minor: 34,
+            pinned: [("cilium".into(), from.into())].into(),
+            ..Case::default()
+        };
+        case.load(&format!("[network]\ncni = 'cilium'\n{settings}"), &[])
+            .map(|addons| addons[0].version.clone().unwrap())
+    };
+    let refusal = upgrade("1.18.14", "").unwrap_err();
+    assert!(refusal.hint.as_ref().unwrap().contains("to a 1.19 release"));
+    let between = "[addons.cilium]\nversion = '1.19.1'";
+    assert_eq!(upgrade("1.18.14", between).unwrap(), "1.19.1");
+    assert_eq!(upgrade("1.19.1", "").unwrap(), "1.19.1");
+}
+
+#[test]
 fn the_users_add_ons_have_values_and_an_order() {
     let template =
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: t}\ndata: {{ values.data | yaml }}\n";

@@ -97,9 +97,10 @@ impl Init {
                 "wrote {}; list your hosts in it, then run `boot plan` there",
                 path.display()
             ),
-            count => format!(
-                "wrote {} with {count} hosts; read it, then run `boot plan` there",
-                path.display()
+            hosts => format!(
+                "wrote {} with {}; read it, then run `boot plan` there",
+                path.display(),
+                crate::ui::count(hosts, "host")
             ),
         });
         Ok(())

@@ -64,7 +64,7 @@ impl Global {
 /// For arguments that do not parse: a script that asked for JSON must still get its summary.
 pub fn asks_for_json() -> bool {
     let words: Vec<String> = std::env::args_os()
-        .map(|word| word.to_string_lossy().into_owned())
+        .map(|word| word.to_string_lossy().to_ascii_lowercase())
         .collect();
     let apart = words
         .windows(2)
@@ -72,7 +72,7 @@ pub fn asks_for_json() -> bool {
     apart
         || words
             .iter()
-            .any(|word| word == "--output=json" || word == "-ojson")
+            .any(|word| ["--output=json", "-o=json", "-ojson"].contains(&word.as_str()))
 }
 
 #[derive(Args, Clone, Default)]
@@ -109,10 +109,11 @@ pub struct Ssh {
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    // To humantime, `5M` is five months.
     let parsed = text
         .parse()
         .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(text));
+        .or_else(|_| humantime::parse_duration(&text.to_ascii_lowercase()));
     parsed
         .map(|duration| duration.min(YEAR))
         .map_err(|error| error.to_string())
@@ -174,6 +175,18 @@ impl Fleet {
             parallel: self.parallel,
             max_failures: self.max_failures,
             ..request
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn minutes_are_minutes_in_either_case() {
+        for text in ["300", "5m", "5M"] {
+            assert_eq!(duration(text), Ok(Duration::from_secs(300)));
         }
     }
 }

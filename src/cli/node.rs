@@ -180,16 +180,11 @@ async fn forget_key(app: &App, target: Target, ssh: &flags::Ssh) -> Result<()> {
         target,
         ..Host::default()
     };
-    let by_name = config
-        .hosts
-        .iter()
-        .find(|host| host.label() == given.label());
-    let by_target = config.find(&given).map(|at| &config.hosts[at]);
-    let host = by_name.or(by_target).unwrap_or(&given);
+    let host = config.reach(&given);
     let access = app.env(ssh)?.access(&config, false);
     let forgotten = access
         .connector
-        .forget_key(&access.destination(host))
+        .forget_key(&access.destination(&host))
         .await?;
     app.notice(match forgotten.removed {
         0 => format!("the folder's known_hosts has no key of {}", host.label()),

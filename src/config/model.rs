@@ -65,6 +65,11 @@ impl Config {
         let etcd = self.kubeadm.cluster.get("etcd");
         self.kubeconfig.is_none() && etcd.is_none_or(|etcd| etcd["external"].is_null())
     }
+
+    /// The folder of that etcd's data, if it is not kubeadm's default.
+    pub fn etcd_data(&self) -> Option<&str> {
+        self.kubeadm.cluster.get("etcd")?["local"]["dataDir"].as_str()
+    }
 }
 
 /// `HOST[:PORT]`; the port defaults to 6443. Displays with its port, and IPv6 in brackets.

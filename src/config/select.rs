@@ -126,6 +126,17 @@ impl Config {
         Err(Error::usage(format!("no host in cluster.toml matches {word:?}")).with_hint(hint))
     }
 
+    /// The host to log in to for `given`. Its own user and port win over those of its entry, since
+    /// another port may be another machine.
+    pub fn reach(&self, given: &Host) -> Host {
+        let by_label = self.hosts.iter().find(|host| host.label() == given.label());
+        let listed = by_label.or_else(|| self.find(given).map(|at| &self.hosts[at]));
+        let mut host = listed.unwrap_or(given).clone();
+        host.target.user = given.target.user.clone().or(host.target.user);
+        host.target.port = given.target.port.or(host.target.port);
+        host
+    }
+
     /// The index of the listed host that `host`, as given on a command line, stands for.
     ///
     /// Machines behind one address differ by port or bastion. So where the entry and `host` both

@@ -1,13 +1,14 @@
 //! The way to the Kubernetes API, which hosts wait for and share.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
 use super::Machine;
 use crate::error::{Error, Kind, Result};
 use crate::kube::Kube;
+use crate::local::held;
 
 #[derive(Clone)]
 struct Server {
@@ -52,15 +53,12 @@ impl Api {
 
     /// Names the hosts that might bring the API up.
     pub fn count_on(&self, hosts: impl IntoIterator<Item = String>) {
-        self.hopes
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(hosts);
+        held(&self.hopes).extend(hosts);
     }
 
     /// This host will not bring the API up. If it was the last that might, every wait ends.
     pub fn withdraw(&self, host: &str) {
-        let mut hopes = self.hopes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut hopes = held(&self.hopes);
         hopes.remove(host);
         if hopes.is_empty() && !self.is_up() {
             let error = Error::new(Kind::Interrupted, "no control plane serves the API");

@@ -116,6 +116,17 @@ pub struct Duties {
 }
 
 impl Cluster {
+    /// Whether the flag, or kubeadm's own setting, waives this preflight check.
+    pub fn ignores(&self, check: &str) -> bool {
+        let kubeadm = [&self.config.kubeadm.init, &self.config.kubeadm.join];
+        let configured = kubeadm
+            .into_iter()
+            .filter_map(|table| table.get("nodeRegistration")?["ignorePreflightErrors"].as_array());
+        let configured = configured.flatten().filter_map(|name| name.as_str());
+        let mut ignored = configured.chain(self.ignored_checks.iter().map(String::as_str));
+        ignored.any(|name| name == "all" || name.eq_ignore_ascii_case(check))
+    }
+
     pub fn minor(&self) -> &'static Minor {
         release::row(self.versions.kubernetes.minor)
     }

@@ -1,7 +1,7 @@
 //! The digests in `boot.lock`. One host fetches those that are missing, so that every host,
 //! now and later, installs the same bytes.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -10,6 +10,7 @@ use super::{Download, Session, proxy_env};
 use crate::config::{Config, Lock};
 use crate::error::{Error, Result};
 use crate::host::{Facts, Remote, Script};
+use crate::local::held;
 use crate::shell::quote;
 
 /// How long a host defers to another that is already fetching, which may have no way out.
@@ -73,7 +74,7 @@ impl Pins {
             }
             Ok(lock.clone())
         })?;
-        *self.lock.lock().unwrap_or_else(PoisonError::into_inner) = lock;
+        *held(&self.lock) = lock;
         all().ok_or_else(|| {
             Error::failed("boot.lock lost a digest during the run")
                 .with_hint("run the same command again")
@@ -81,7 +82,7 @@ impl Pins {
     }
 
     fn known(&self, download: &Download) -> Option<String> {
-        let lock = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = held(&self.lock);
         let digest = lock.digest(download.artifact, &download.version, download.arch);
         digest.map(str::to_owned)
     }

@@ -1,16 +1,18 @@
 //! Counts a run's events on their way to the display, for its summary.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use crate::event::{Event, Events, Sink, Summary};
+use crate::local::held;
 
 pub struct Tally {
     next: Events,
     began: Instant,
     summary: Mutex<Summary>,
-    began_a_step: AtomicBool,
+    /// The hosts that have begun a step.
+    touched: Mutex<BTreeSet<String>>,
 }
 
 impl Tally {
@@ -19,21 +21,21 @@ impl Tally {
             next,
             began: Instant::now(),
             summary: Mutex::default(),
-            began_a_step: AtomicBool::new(false),
+            touched: Mutex::default(),
         })
     }
 
     /// Whether any host may have been changed.
     pub fn began_a_step(&self) -> bool {
-        self.began_a_step.load(Ordering::Relaxed)
+        !held(&self.touched).is_empty()
+    }
+
+    pub fn began_a_step_on(&self, host: &str) -> bool {
+        held(&self.touched).contains(host)
     }
 
     pub fn summary(&self) -> Summary {
-        let mut summary = self
-            .summary
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        let mut summary = held(&self.summary).clone();
         summary.failed = summary.failed_hosts.len();
         summary.seconds = self.began.elapsed().as_secs_f64();
         summary
@@ -42,13 +44,13 @@ impl Tally {
 
 impl Sink for Tally {
     fn emit(&self, event: Event) {
-        let mut summary = self.summary.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut summary = held(&self.summary);
         match &event {
             Event::Started { hosts, dry_run } => {
                 (summary.hosts, summary.dry_run) = (hosts.len(), *dry_run)
             }
             Event::Planned { steps, .. } if summary.dry_run => summary.changed += steps.len(),
-            Event::StepStarted { .. } => self.began_a_step.store(true, Ordering::Relaxed),
+            Event::StepStarted { host, .. } => drop(held(&self.touched).insert(host.clone())),
             Event::StepFinished { .. } => summary.changed += 1,
             Event::HostFailed { host, .. } => summary.failed_hosts.push(host.clone()),
             Event::HostStopped { host, .. } => summary.stopped_hosts.push(host.clone()),

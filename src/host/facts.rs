@@ -9,7 +9,7 @@ use time::OffsetDateTime;
 use super::InForce;
 use super::record::{Attempt, Record};
 use super::sections::Sections;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::pki::Certificate;
 use crate::release::Arch;
 
@@ -91,13 +91,7 @@ impl Facts {
 
     /// `asked` and `answered` are the workstation's times around the probe.
     pub fn parse(output: &str, asked: OffsetDateTime, answered: OffsetDateTime) -> Result<Self> {
-        let sections = Sections::parse(output);
-        // Half an answer could make a member look like a blank host.
-        if sections.get("end").is_none() {
-            return Err(Error::failed(
-                "the host's answer to boot's probe was cut short",
-            ));
-        }
+        let sections = Sections::whole(output)?;
         let word = |name: &str, index: usize| {
             let line = sections.lines(name).last().unwrap_or_default();
             line.split_whitespace().nth(index).unwrap_or_default()

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::facts::{UnitState, parse_units};
 use super::sections::Sections;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::local::sha256;
 use crate::shell::{emit, join, quote};
 
@@ -88,12 +88,7 @@ impl Queries {
     }
 
     pub(super) fn parse(&self, output: &str) -> Result<Observed> {
-        let sections = Sections::parse(output);
-        if sections.get("end").is_none() {
-            return Err(Error::failed(
-                "the host's answer to boot's probe was cut short",
-            ));
-        }
+        let sections = Sections::whole(output)?;
         let mut files: BTreeMap<String, FileState> =
             sections.lines("stat").filter_map(parse_stat).collect();
         for (digest, path) in sections.lines("sums").filter_map(|l| l.split_once("  ")) {

@@ -6,6 +6,7 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Cause, Error, Result};
+use crate::shell::emit;
 
 /// Written before kubeadm first runs, so that any state it leaves can be traced to its cluster.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,12 @@ impl Record {
             return Err(Error::failed(message).with_hint("upgrade boot"));
         }
         serde_json::from_value(value).or_failed(damaged)
+    }
+
+    /// A line of shell that stores it.
+    pub fn script(&self) -> String {
+        let text = format!("{:#}\n", serde_json::json!(self));
+        format!("{} | boot_write {} 600", emit(text), Self::PATH)
     }
 }
 

@@ -9,6 +9,7 @@ use time::OffsetDateTime;
 use super::{Facts, Observed, Queries};
 use crate::error::{Error, Result};
 use crate::event::Reporter;
+use crate::local::held;
 use crate::shell::{emit, quote};
 use crate::ssh::Connection;
 
@@ -141,7 +142,7 @@ impl Remote {
         self.report.command(&command);
         let transcript = Mutex::new(Transcript::default());
         let on_line = |_, line: &str| {
-            let mut transcript = transcript.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut transcript = held(&transcript);
             self.take_line(&self.secrets.mask(line), &mut transcript);
         };
         // A unit enforces its own deadline, and says so.

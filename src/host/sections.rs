@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::error::{Error, Result};
+
 pub struct Sections<'a>(BTreeMap<&'a str, &'a str>);
 
 impl<'a> Sections<'a> {
@@ -9,6 +11,12 @@ impl<'a> Sections<'a> {
         let sections = output.split("\n== ").skip(1);
         let named = sections.map(|section| section.split_once('\n').unwrap_or((section, "")));
         Self(named.collect())
+    }
+
+    /// Half an answer could make a member look like a blank host.
+    pub fn whole(output: &'a str) -> Result<Self> {
+        let whole = Some(Self::parse(output)).filter(|all| all.get("end").is_some());
+        whole.ok_or_else(|| Error::failed("the host's answer to boot's probe was cut short"))
     }
 
     pub fn get(&self, name: &str) -> Option<&'a str> {

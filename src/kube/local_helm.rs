@@ -76,11 +76,7 @@ impl LocalHelm<'_> {
         let output = output.or_failed(format!("helm did not finish within {LIMIT:?}"))?;
         let output = output.or_failed("cannot run helm on this machine");
         let output = output.map_err(|error| error.with_hint("off Linux, install helm on PATH"))?;
-        let output = Output {
-            status: output.status.code().unwrap_or(-1),
-            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
-            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
-        };
+        let output = Output::from(output);
         match output.status {
             0 => Ok(output.stdout),
             _ => Err(Call::new("helm", args).failure(&output)),

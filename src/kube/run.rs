@@ -236,12 +236,7 @@ async fn run_here(script: &str, limit: Duration) -> Result<Output> {
     let late = format!("no answer within {}", humantime::format_duration(limit));
     let output = tokio::time::timeout(limit, run).await;
     let output = output.map_err(|_| Error::failed(late))?;
-    let output = output.or_failed("cannot run sh")?;
-    Ok(Output {
-        status: output.status.code().unwrap_or(-1),
-        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
-        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
-    })
+    Ok(output.or_failed("cannot run sh")?.into())
 }
 
 impl Kube {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
@@ -15,6 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Kube;
 use super::run::Place;
 use crate::error::{Cause, Error, Kind, Result};
+use crate::local::held;
 
 /// The server ends each watch after this time, which bounds the life of one that has gone silent.
 const PATH: &str = "/api/v1/nodes?watch=true&timeoutSeconds=120";
@@ -33,7 +34,7 @@ pub struct Watcher(Mutex<Option<(watch::Receiver<Seen>, DropGuard)>>);
 
 impl Watcher {
     fn subscribe(&self, place: &Arc<Place>) -> watch::Receiver<Seen> {
-        let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut running = held(&self.0);
         running.take_if(|(seen, _)| seen.borrow().ended.is_some());
         let (seen, _) = running.get_or_insert_with(|| {
             let (sender, receiver) = watch::channel(Seen::default());

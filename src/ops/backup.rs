@@ -35,10 +35,7 @@ pub async fn backup(
         let message = format!("{} exists, and is not a backup", path.display());
         return Err(Error::usage(message).with_hint("name another file"));
     }
-    let beside = path
-        .parent()
-        .filter(|parent| !parent.as_os_str().is_empty());
-    let staged = NamedTempFile::new_in(beside.unwrap_or(Path::new("."))).or_usage(&unwritable)?;
+    let staged = NamedTempFile::new_in(crate::local::folder_of(path)).or_usage(&unwritable)?;
     let flags = recipients
         .iter()
         .flat_map(|key| ["--recipient", key.trim()]);

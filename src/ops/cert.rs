@@ -83,5 +83,9 @@ fn expiry(host: Option<String>, file: String, own: &Certificate) -> Expiry {
 pub async fn renew(env: &Env, config: &Config, mut request: Request) -> Result<()> {
     request.filter.only = STEPS.map(str::to_owned).into();
     (request.renew, request.join_only) = (true, true);
-    apply(env, config, &request).await
+    // A source that cannot be read must not hold up a renewal, which writes none of them.
+    let mut config = config.clone();
+    config.files.clear();
+    config.registries.clear();
+    apply(env, &config, &request).await
 }

@@ -68,7 +68,7 @@ pub async fn add(
 
     // A mistyped target must not stay listed: every later run would wait for it.
     let failed = ended.is_err() || tally.summary().failed > 0;
-    if is_new && !request.dry_run && failed && !tally.began_a_step() {
+    if is_new && !request.dry_run && failed && !tally.began_a_step_on(&label) {
         edit::remove_host(folder, &label)?;
     }
     ended

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use semver::Version;
 
 use super::fleet::{Fleet, Found};
+use super::registered;
 use super::sources;
 use crate::addons::{self, Inputs};
 use crate::config::{Config, Endpoint, Folder, Host, Lock, Role};
@@ -166,7 +167,7 @@ pub async fn online(
         .as_ref()
         .filter(|_| found.facts.is_member());
     let running = record.map(|record| &record.kubernetes);
-    let kept = running.filter(|version| config.kubernetes.accepts(version));
+    let kept = running.filter(|version| cluster.renew || config.kubernetes.accepts(version));
     let kubernetes = match known_version(config, lock).or(kept.cloned()) {
         Some(version) => version,
         None => newest_patch(config, machine, found).await?,
@@ -264,23 +265,8 @@ fn control_plane_addresses(fleet: &Fleet, view: &View) -> Vec<IpAddr> {
         .iter()
         .filter_map(|plane| plane.found.as_ref().ok());
     let mut addresses: BTreeSet<IpAddr> = listed.map(|found| found.node.address).collect();
-    let label = format!("node-role.kubernetes.io/{}", Role::ControlPlane);
-    for node in view.nodes.iter().flat_map(|nodes| nodes.values()) {
-        if node
-            .metadata
-            .labels
-            .as_ref()
-            .is_some_and(|labels| labels.contains_key(&label))
-        {
-            let mut own = node
-                .status
-                .iter()
-                .flat_map(|status| status.addresses.iter().flatten());
-            addresses.extend(
-                own.find(|a| a.type_ == "InternalIP")
-                    .and_then(|a| a.address.parse::<IpAddr>().ok()),
-            );
-        }
-    }
+    let nodes = view.nodes.iter().flat_map(|nodes| nodes.values());
+    let planes = nodes.filter(|node| registered::role(node) == Role::ControlPlane);
+    addresses.extend(planes.filter_map(registered::address));
     addresses.into_iter().collect()
 }

@@ -225,20 +225,7 @@ impl<'a> Rollout<'a> {
 
     /// Warns of some problems, and makes one error of the others.
     fn judge(&self, machine: &Machine, problems: &[Problem]) -> Result<()> {
-        let cluster = &self.run.cluster;
-        let kubeadm = [&cluster.config.kubeadm.init, &cluster.config.kubeadm.join];
-        let configured = kubeadm
-            .into_iter()
-            .filter_map(|table| table.get("nodeRegistration")?["ignorePreflightErrors"].as_array());
-        let configured = configured.flatten().filter_map(|name| name.as_str());
-        let ignored: Vec<&str> = configured
-            .chain(cluster.ignored_checks.iter().map(String::as_str))
-            .collect();
-        let waived = |name: &str| {
-            ignored
-                .iter()
-                .any(|word| word.eq_ignore_ascii_case(name) || *word == "all")
-        };
+        let waived = |name: &str| self.run.cluster.ignores(name);
         let (errors, warnings): (Vec<&Problem>, Vec<&Problem>) =
             problems.iter().partition(|p| p.fatal && !waived(&p.name));
         for Problem {

@@ -157,8 +157,7 @@ pub fn ensure_kubelet_ca(dir: &Path) -> Result<Pair> {
 }
 
 fn lock(dir: &Path) -> Result<File> {
-    let parent = dir.parent().filter(|p| !p.as_os_str().is_empty());
-    local::lock_folder(parent.unwrap_or(Path::new(".")))
+    local::lock_folder(local::folder_of(dir))
 }
 
 fn read(dir: &Path, name: &str) -> Result<Option<String>> {

@@ -8,9 +8,10 @@ use russh::{ChannelMsg, ChannelReadHalf, ChannelWriteHalf, Sig};
 use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::Stream;
 use super::session::Session;
-use super::{Stream, lock};
 use crate::error::{Error, Result};
+use crate::local::held;
 
 /// Of stdout, and of stderr.
 pub const OUTPUT_LIMIT: usize = 64 * 1024 * 1024;
@@ -117,7 +118,7 @@ impl Channel {
     }
 
     pub fn inbox(&self) -> std::sync::MutexGuard<'_, Inbox> {
-        lock(&self.shared.inbox)
+        held(&self.shared.inbox)
     }
 
     /// Waits until the inbox may have changed. Cancel-safe.
@@ -178,7 +179,7 @@ async fn pump(mut reader: ChannelReadHalf, shared: Arc<Shared>, dropped: Cancell
     let read = dropped.run_until_cancelled(read(&mut reader, &shared));
     let end = read.await;
     drop(reader);
-    lock(&shared.inbox).end = end;
+    held(&shared.inbox).end = end;
     shared.ended.cancel();
     shared.arrived.notify_one();
     if !matches!(end, Some(End::Exited(_) | End::Lost)) {
@@ -201,7 +202,7 @@ async fn read(reader: &mut ChannelReadHalf, shared: &Shared) -> End {
             _ => {}
         }
         if let Some((stream, data)) = arrived {
-            let mut inbox = lock(&shared.inbox);
+            let mut inbox = held(&shared.inbox);
             let buffer = inbox.of(stream);
             // The slack is for the marker that follows a script's output.
             if buffer.bytes.len() + data.len() > OUTPUT_LIMIT + 1024 {

@@ -13,8 +13,9 @@ use super::root_shell::RootShell;
 use super::route::Via;
 use super::session::Session;
 use super::sudo::{self, Start, Sudo};
-use super::{Connector, Output, Peer, Process, Stream, lock, spell};
+use super::{Connector, Output, Peer, Process, Stream, spell};
 use crate::error::{Error, Result};
+use crate::local::held;
 
 /// sshd's default MaxSessions is 10, which leaves room for a few [`Process`]es.
 const MAX_SHELLS: usize = 6;
@@ -56,7 +57,7 @@ impl Connection {
             running: Semaphore::new(MAX_SHELLS),
         }));
         let shell = connection.new_shell().await?;
-        lock(&connection.0.idle).push(shell);
+        held(&connection.0.idle).push(shell);
         Ok(connection)
     }
 
@@ -89,7 +90,7 @@ impl Connection {
             };
             // On every other way out of here the shell is dropped, which closes it.
             let output = shell.run(script, on_line).await?;
-            lock(&self.0.idle).push(shell);
+            held(&self.0.idle).push(shell);
             Ok(output)
         };
         let late = |_| overdue(&self.0.session.route.name, limit);
@@ -109,11 +110,11 @@ impl Connection {
     pub async fn close(&self) {
         let sessions = self.sessions();
         futures::future::join_all(sessions.iter().map(|session| session.close())).await;
-        lock(&self.0.idle).clear();
+        held(&self.0.idle).clear();
     }
 
     fn idle_shell(&self) -> Option<RootShell> {
-        let mut idle = lock(&self.0.idle);
+        let mut idle = held(&self.0.idle);
         idle.retain(|shell| !shell.channel.has_ended());
         idle.pop()
     }
@@ -169,7 +170,7 @@ impl Connection {
                 return Err(self.0.session.lost());
             }
             if let Some(channel) = self.exec_on(&spare, command).await? {
-                lock(&self.0.spares).push(spare);
+                held(&self.0.spares).push(spare);
                 return Ok(channel);
             }
         }
@@ -183,7 +184,7 @@ impl Connection {
     }
 
     fn sessions(&self) -> Vec<Arc<Session>> {
-        let mut spares = lock(&self.0.spares);
+        let mut spares = held(&self.0.spares);
         spares.retain(|spare| !spare.is_closed());
         [&self.0.session]
             .into_iter()

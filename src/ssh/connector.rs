@@ -16,8 +16,9 @@ use super::secrets::{Password, Terminal};
 use super::session::Session;
 use super::trust::Trust;
 use super::{Connection, Destination, Forgotten, Options, Prompter, Setback};
-use super::{blocking, dial, lock, spell};
+use super::{blocking, dial, spell};
 use crate::error::{Kind, Result};
+use crate::local::held;
 
 /// How long a busy sshd is retried, whatever the caller's patience.
 const BUSY_LIMIT: Duration = Duration::from_secs(60);
@@ -179,7 +180,7 @@ impl Connector {
     /// The one session to a bastion. Hosts that waited for an attempt share its failure too.
     async fn bastion(&self, route: &Arc<Route>) -> Result<Arc<Session>, Setback> {
         let asked = Instant::now();
-        let bastion = lock(&self.0.bastions)
+        let bastion = held(&self.0.bastions)
             .entry(route.clone())
             .or_default()
             .clone();

@@ -16,9 +16,10 @@ use tokio::time::{sleep, timeout};
 
 use super::route::Route;
 use super::session::Session;
+use super::spell;
 use super::wire::Duplex;
-use super::{lock, spell};
 use crate::error::{Cause, Error, Result};
+use crate::local::held;
 
 /// A name's addresses are tried side by side, so that a dead IPv6 route does not use up the time.
 const STAGGER: Duration = Duration::from_millis(250);
@@ -106,7 +107,7 @@ impl Proxy {
     /// What the command printed, after a moment for it to finish.
     pub async fn complaint(&mut self) -> String {
         let _ = timeout(Duration::from_millis(500), &mut self.reading).await;
-        String::from_utf8_lossy(&lock(&self.stderr)).into_owned()
+        String::from_utf8_lossy(&held(&self.stderr)).into_owned()
     }
 }
 
@@ -129,7 +130,7 @@ pub fn command(command: &str) -> Result<Dialled> {
     let reading = tokio::spawn(async move {
         let mut chunk = [0; 1024];
         while let Ok(size @ 1..) = errors.read(&mut chunk).await {
-            let mut kept = lock(&kept);
+            let mut kept = held(&kept);
             kept.extend(&chunk[..size]);
             let excess = kept.len().saturating_sub(STDERR_LIMIT);
             kept.drain(..excess);

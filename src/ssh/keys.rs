@@ -13,11 +13,11 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
+use super::blocking;
 use super::route::Route;
 use super::secrets::Terminal;
-use super::{blocking, lock};
 use crate::error::{Cause, Error, Result};
-use crate::local::{self, MIB};
+use crate::local::{self, MIB, held};
 
 const AGENT_LIMIT: Duration = Duration::from_secs(10);
 const PASSPHRASE_TRIES: usize = 3;
@@ -162,16 +162,16 @@ impl Keyring {
             let read = read_certificate(&path);
             certificates.extend(read.map_err(|e| problems.push(e)).ok().flatten());
         }
-        let mut held = Vec::new();
+        let mut loaded = Vec::new();
         if let Some(socket) = &route.agent {
             let listed = self.agent(socket).await;
-            held = listed.map_err(|e| problems.push(e)).unwrap_or_default();
+            loaded = listed.map_err(|e| problems.push(e)).unwrap_or_default();
         }
 
         let (mut keys, mut locked) = (Vec::new(), Vec::new());
         for file in files {
             let same = |key: &&Credential| key.public == file.public;
-            let in_agent: Vec<Credential> = held.iter().filter(same).cloned().collect();
+            let in_agent: Vec<Credential> = loaded.iter().filter(same).cloned().collect();
             let usable = file.ready().is_some();
             let named = route.identity.as_ref() == Some(&file.path);
             let own = Credential {
@@ -187,7 +187,7 @@ impl Keyring {
             keys.extend(in_agent);
         }
         if !route.identities_only {
-            keys.extend(held);
+            keys.extend(loaded);
         }
         keys.extend(locked);
 
@@ -204,19 +204,19 @@ impl Keyring {
                 }
             }
         }
-        if let Some(favourite) = &*lock(&self.favourite) {
+        if let Some(favourite) = &*held(&self.favourite) {
             offers.sort_by_key(|offer| !offer.is_same(favourite));
         }
         Ok((offers, problems))
     }
 
     pub fn worked(&self, credential: &Credential) {
-        *lock(&self.favourite) = Some(credential.clone());
+        *held(&self.favourite) = Some(credential.clone());
     }
 
     fn file(&self, path: &Path) -> Result<Option<Arc<KeyFile>>> {
         let load = || Ok(KeyFile::load(path)?.map(Arc::new));
-        let mut files = lock(&self.files);
+        let mut files = held(&self.files);
         files.entry(path.to_owned()).or_insert_with(load).clone()
     }
 

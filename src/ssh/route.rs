@@ -9,10 +9,11 @@ use std::time::Duration;
 use futures::future::{BoxFuture, FutureExt};
 use tokio::sync::OnceCell;
 
+use super::Destination;
 use super::destination::{check_host, check_user};
 use super::ssh_config::{Settings, SshConfig};
-use super::{Destination, lock};
 use crate::error::{Error, Result};
+use crate::local::held;
 
 const MAX_HOPS: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -200,7 +201,7 @@ impl Routes {
             }
             check_host(&to.host)?;
             to.user.as_deref().map(check_user).transpose()?;
-            let cell = lock(&self.known).entry(to.clone()).or_default().clone();
+            let cell = held(&self.known).entry(to.clone()).or_default().clone();
             let ask = || async { self.config.settings(&to).await.map(Arc::new) };
             let settings = cell.get_or_init(ask).await.clone()?;
             let (mut route, bastion) = Route::new(&to, &settings)?;

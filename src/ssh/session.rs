@@ -15,8 +15,9 @@ use super::dial::{self, Carrier, Dialled};
 use super::route::Route;
 use super::trust::{Record, Trust};
 use super::wire::Wire;
-use super::{Setback, blocking, last_lines, lock};
+use super::{Setback, blocking, last_lines};
 use crate::error::{Error, Result};
+use crate::local::held;
 
 const CLIENT: &str = concat!("SSH-2.0-boot_", env!("CARGO_PKG_VERSION"));
 const MISSES: u32 = 3;
@@ -76,14 +77,14 @@ impl Session {
         };
         let mut handshake = Box::pin(client::connect_stream(Arc::new(config), wire, client));
         let mut outcome = timeout(route.timeout, &mut handshake).await;
-        if outcome.is_err() && is_ssh(&String::from_utf8_lossy(&lock(&greeting))) {
+        if outcome.is_err() && is_ssh(&String::from_utf8_lossy(&held(&greeting))) {
             outcome = timeout(EXCHANGE_LIMIT, handshake).await;
         }
         let error = match outcome {
             Ok(Ok(handle)) => {
                 // Checked only now, so that waiting for a disk does not count against the host.
                 // Nothing of ours has been sent yet.
-                let shown = lock(&heard).key.take();
+                let shown = held(&heard).key.take();
                 let shown = shown.ok_or_else(|| Error::failed("the host showed no key"))?;
                 let (trust, checked) = (trust.clone(), route.clone());
                 let fingerprint =
@@ -102,7 +103,7 @@ impl Session {
             Ok(Err(error)) => Some(error),
             Err(_) => None,
         };
-        let greeting = String::from_utf8_lossy(&lock(&greeting)).into_owned();
+        let greeting = String::from_utf8_lossy(&held(&greeting)).into_owned();
         let complaint = match &mut carrier {
             Carrier::Command(proxy) => Some(proxy.complaint().await),
             _ => None,
@@ -115,7 +116,7 @@ impl Session {
     }
 
     pub fn lost(&self) -> Error {
-        let farewell = lock(&self.heard).farewell.clone();
+        let farewell = held(&self.heard).farewell.clone();
         Error::link(format!("lost the connection to {}", self.route.name))
             .because(farewell.as_deref().unwrap_or("it was closed"))
     }
@@ -243,7 +244,7 @@ impl client::Handler for Client {
         &mut self,
         shown: &PublicKeyOrCertificate,
     ) -> Result<bool, Self::Error> {
-        lock(&self.heard).key = Some(match shown.certificate() {
+        held(&self.heard).key = Some(match shown.certificate() {
             Some(certificate) => certificate.clone().into(),
             None => shown.public_key().into(),
         });
@@ -255,7 +256,7 @@ impl client::Handler for Client {
         banner: &str,
         _: &mut client::Session,
     ) -> Result<(), Self::Error> {
-        let mut heard = lock(&self.heard);
+        let mut heard = held(&self.heard);
         if heard.banners.len() < BANNER_LIMIT {
             heard.banners += banner;
         }
@@ -266,7 +267,7 @@ impl client::Handler for Client {
         &mut self,
         reason: DisconnectReason<Self::Error>,
     ) -> Result<(), Self::Error> {
-        lock(&self.heard).farewell = Some(match reason {
+        held(&self.heard).farewell = Some(match reason {
             DisconnectReason::ReceivedDisconnect(info) => last_lines(&info.message),
             DisconnectReason::Error(error) => describe(&error),
         });

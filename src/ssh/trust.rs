@@ -9,8 +9,9 @@ use russh::keys::{Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
 
 use super::known_hosts::{self, Entry, Role, fingerprint};
 use super::route::Route;
-use super::{Forgotten, Learn, Options, Prompter, lock};
+use super::{Forgotten, Learn, Options, Prompter};
 use crate::error::{Cause, Error, Result};
+use crate::local::held;
 use crate::{local, shell};
 
 /// Its methods read and write files, so they block.
@@ -88,7 +89,7 @@ impl Trust {
     }
 
     fn entries(&self, file: &Path) -> Result<Arc<Vec<Entry>>> {
-        let mut files = lock(&self.files);
+        let mut files = held(&self.files);
         if let Some(entries) = files.get(file) {
             return Ok(entries.clone());
         }
@@ -194,7 +195,7 @@ impl Trust {
                     line.trim_end()
                 )));
         }
-        let mut learned = lock(&self.learned);
+        let mut learned = held(&self.learned);
         match learned.get(&record.name) {
             Some(first) if first == key => return Ok(()),
             Some(first) => {
@@ -213,7 +214,7 @@ impl Trust {
                 let text = known_hosts::with(&text, &record.name, algorithm, key);
                 local::write(&self.own, text, 0o644)?;
             }
-            lock(&self.files).remove(&self.own);
+            held(&self.files).remove(&self.own);
             fate = "saved in known_hosts".to_owned();
         }
         learned.insert(record.name.clone(), key.to_owned());
@@ -224,14 +225,14 @@ impl Trust {
 
     pub fn forget(&self, route: &Route) -> Result<Forgotten> {
         let name = self.record(route)?.name;
-        lock(&self.learned).remove(&name);
+        held(&self.learned).remove(&name);
         let folder = self.lock_folder()?;
         let (text, removed) = known_hosts::without(&known_hosts::read(&self.own)?, &name);
         if removed > 0 {
             local::write(&self.own, text, 0o644)?;
         }
         drop(folder);
-        lock(&self.files).clear();
+        held(&self.files).clear();
 
         let left = self.record(route)?.entries;
         let left = left.iter().filter(|entry| entry.role == Role::HostKey);
@@ -241,8 +242,7 @@ impl Trust {
     }
 
     fn lock_folder(&self) -> Result<File> {
-        let folder = self.own.parent().filter(|p| !p.as_os_str().is_empty());
-        local::lock_folder(folder.unwrap_or(Path::new(".")))
+        local::lock_folder(local::folder_of(&self.own))
     }
 }
 

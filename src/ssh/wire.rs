@@ -1,6 +1,7 @@
 //! The byte stream under a session, with what russh lacks: a way to cut it, and a deadline on
 //! writes. russh sends no keepalives while a write is blocked, as in an upload on a dead link.
 
+use crate::local::held;
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -10,8 +11,6 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
-
-use super::lock;
 
 const GREETING_LIMIT: usize = 256;
 
@@ -74,7 +73,7 @@ impl AsyncRead for Wire {
         self.check_cut(cx)?;
         let start = buf.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
-        let mut greeting = lock(&self.greeting);
+        let mut greeting = held(&self.greeting);
         let room = GREETING_LIMIT - greeting.len();
         greeting.extend(buf.filled()[start..].iter().take(room));
         Poll::Ready(Ok(()))

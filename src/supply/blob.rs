@@ -7,10 +7,8 @@ use std::io::{self, Cursor, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{Context, SHA256};
-
 use crate::error::{Cause, Error, Result};
-use crate::local::MIB;
+use crate::local::{MIB, sha256_of};
 
 pub const CHUNK: usize = 256 * 1024;
 const BLOCK: u64 = 512;
@@ -42,15 +40,8 @@ impl Blob {
     }
 
     pub(super) async fn actual_sha256(&self) -> io::Result<String> {
-        let mut stream = self.stream();
-        let hash = move || {
-            let (mut context, mut buffer) = (Context::new(&SHA256), vec![0; CHUNK]);
-            while let read @ 1.. = stream.read(&mut buffer)? {
-                context.update(&buffer[..read]);
-            }
-            Ok(hex::encode(context.finish()))
-        };
-        tokio::task::spawn_blocking(hash).await?
+        let stream = self.stream();
+        tokio::task::spawn_blocking(|| sha256_of(stream)).await?
     }
 
     pub(super) async fn is_intact(&self) -> bool {

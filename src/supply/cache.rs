@@ -1,7 +1,7 @@
 //! The workstation's cache. A file gets its digest as its name only once it has been checked, and
 //! an unfinished one is continued by the next run.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -13,9 +13,9 @@ use reqwest::{Response, StatusCode};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
-use super::{Blob, held, web};
+use super::{Blob, web};
 use crate::error::{Cause, Error, Kind, Result};
-use crate::local;
+use crate::local::{self, held};
 
 /// For one file, with any wait for another run that is fetching it. A stall fails much sooner.
 const LIMIT: Duration = Duration::from_secs(2 * 3600);
@@ -23,8 +23,8 @@ const PAUSES_MS: [u64; 3] = [250, 1000, 3000];
 
 pub struct Cache {
     root: PathBuf,
-    /// What this run has hashed, so that a hundred hosts cost one check.
-    checked: Mutex<BTreeSet<String>>,
+    /// What this run has hashed, so that a hundred hosts cost one check and one open file.
+    checked: Mutex<BTreeMap<String, Blob>>,
 }
 
 impl Cache {
@@ -51,12 +51,20 @@ impl Cache {
 
     /// `None` if it is missing or damaged.
     pub async fn find(&self, sha256: &str) -> Option<Blob> {
+        if let Some(blob) = self.known(sha256) {
+            return Some(blob);
+        }
         let blob = Blob::whole(File::open(self.root.join(sha256)).ok()?, sha256).ok()?;
-        let known = held(&self.checked).contains(sha256);
-        (known || blob.is_intact().await).then(|| {
-            held(&self.checked).insert(sha256.to_owned());
-            blob
-        })
+        blob.is_intact().await.then(|| self.remember(blob))
+    }
+
+    fn known(&self, sha256: &str) -> Option<Blob> {
+        held(&self.checked).get(sha256).cloned()
+    }
+
+    fn remember(&self, blob: Blob) -> Blob {
+        let mut checked = held(&self.checked);
+        checked.entry(blob.sha256.clone()).or_insert(blob).clone()
     }
 
     pub fn put(&self, bytes: &[u8]) -> Result<Blob> {
@@ -73,7 +81,7 @@ impl Cache {
         largest: u64,
         request: impl Fn(u64) -> F,
     ) -> Result<Blob> {
-        if let Some(blob) = self.find(sha256).await {
+        if let Some(blob) = self.known(sha256) {
             return Ok(blob);
         }
         let work = async {
@@ -126,7 +134,7 @@ impl Cache {
             let actual = self.io(blob.actual_sha256().await)?;
             if actual == sha256 {
                 self.io(fs::rename(&path, self.root.join(sha256)))?;
-                return Ok(blob);
+                return Ok(self.remember(blob));
             }
             self.io(part.set_len(0))?;
             // Otherwise the fault may be in what an earlier try left.

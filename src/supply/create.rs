@@ -74,8 +74,7 @@ fn stage(path: &Path) -> Result<NamedTempFile> {
         let message = format!("{} exists, and is not a bundle", path.display());
         return Err(Error::usage(message).with_hint("choose another name"));
     }
-    let folder = path.parent().filter(|p| !p.as_os_str().is_empty());
-    NamedTempFile::with_prefix_in(".boot-bundle", folder.unwrap_or(Path::new(".")))
+    NamedTempFile::with_prefix_in(".boot-bundle", crate::local::folder_of(path))
         .map_err(|error| error.kind())
         .or_usage(format!("cannot write {}", path.display()))
 }

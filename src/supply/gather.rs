@@ -9,11 +9,11 @@ use semver::Version;
 use super::cache::Cache;
 use super::image::{Descriptor, LARGEST_MANIFEST, Manifest, Platform};
 use super::registry::Registries;
-use super::{Blob, Image, Reference, held, web};
+use super::{Blob, Image, Reference, web};
 use crate::config::{Config, Folder, Lock};
 use crate::error::{Cause, Error, Kind, Result};
 use crate::event::{Event, Events};
-use crate::local::MIB;
+use crate::local::{MIB, held};
 use crate::release::{Arch, Artifact, Mirrors};
 
 const LARGEST_PROGRAM: u64 = 2048 * MIB;

@@ -17,8 +17,6 @@ mod programs;
 mod registry;
 mod web;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use semver::Version;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -121,9 +119,4 @@ impl Supply {
     pub async fn upload_turn(&self) -> Option<SemaphorePermit<'_>> {
         self.uploads.acquire().await.ok()
     }
-}
-
-/// Nothing here leaves its data half-changed, so a poisoned lock is still good.
-fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,9 +8,9 @@ use reqwest::{Client, Response, StatusCode, Url};
 use serde_json::Value;
 
 use super::image::{MANIFEST_TYPES, Reference};
-use super::{Origins, held, web};
+use super::{Origins, web};
 use crate::error::{Cause, Error, Kind, Result};
-use crate::local::MIB;
+use crate::local::{MIB, held};
 
 pub struct Registries {
     plain: Client,

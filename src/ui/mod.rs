@@ -19,7 +19,7 @@ mod throttle;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -27,10 +27,11 @@ use secrecy::SecretString;
 use serde::Serialize;
 
 use crate::event::{Event, Sink};
+use crate::local::held;
 use human::Human;
 use log::Log;
 use screen::Screen;
-pub use text::table;
+pub use text::{count, table};
 use throttle::Throttle;
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -133,10 +134,7 @@ impl Ui {
         if !self.interactive {
             return None;
         }
-        let _turn = self
-            .prompting
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let _turn = held(&self.prompting);
         self.state().screen.hold();
         let answer = read();
         self.state().screen.release();
@@ -157,7 +155,7 @@ impl Ui {
 
     /// A panic elsewhere must not silence the report of it.
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        held(&self.state)
     }
 }
 

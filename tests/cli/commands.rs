@@ -36,7 +36,11 @@ fn render_warns_as_plan_does() {
 #[test]
 fn json_ends_with_a_summary_on_every_kind_of_failure() {
     let folder = folder_with("kubernetes = 7\n");
-    for arguments in ["apply --output json", "apply --no-such-flag --output json"] {
+    for arguments in [
+        "apply --output json",
+        "apply --no-such-flag --output json",
+        "apply --no-such-flag -o=JSON",
+    ] {
         let summary = boot(folder.path(), arguments).exits(2).summary();
         assert_eq!(
             (&summary["hosts"], &summary["changed"]),

@@ -47,6 +47,12 @@ const NETWORK: &str = r#"
 # services = "10.96.0.0/12"
 "#;
 
+const DUAL_STACK: &str = r#"
+[network]                             # cannot change once the cluster exists
+# cni = "flannel"                     # or "cilium", "none"
+pods = ["10.244.0.0/16", "fd00:10:244::/56"]   # both families, since an address here is IPv6
+"#;
+
 const HOST_ADVICE: &str = r#"
 # `boot node bootstrap` and `boot node join` add hosts below. Or list them, and run `boot apply`:
 # [[hosts]]
@@ -82,6 +88,8 @@ pub fn starter_text(folder: &Folder, starter: &Starter) -> String {
         text.extend(value.map(|value| format!("{key} = {}\n", Value::from(value))));
     }
     let own = starter.kubeconfig.is_none();
+    let addresses = starter.hosts.iter().flat_map(|host| &host.addresses);
+    let has_ipv6 = addresses.chain(&starter.vip).any(IpAddr::is_ipv6);
     let sections = [
         (
             ENDPOINT_ADVICE,
@@ -89,7 +97,7 @@ pub fn starter_text(folder: &Folder, starter: &Starter) -> String {
         ),
         (SCHEDULING, own),
         (SSH, true),
-        (NETWORK, own),
+        (if has_ipv6 { DUAL_STACK } else { NETWORK }, own),
         (HOST_ADVICE, own && starter.hosts.is_empty()),
     ];
     text.extend(

@@ -89,6 +89,15 @@ fn what_is_given_anew_updates_one_host_of_a_range() {
 }
 
 #[test]
+fn a_port_that_is_given_is_the_one_that_is_reached() {
+    let config = parse("[[hosts]]\ntarget = 'ops@gw'\n[[hosts]]\ntarget = 'db:2201'");
+    let reached = |target| config.reach(&worker(target)).target.to_string();
+    assert_eq!(reached("gw"), "ops@gw");
+    assert_eq!(reached("gw:2201"), "ops@gw:2201");
+    assert_eq!(reached("root@db"), "root@db:2201");
+}
+
+#[test]
 fn machines_behind_one_address_stay_apart() {
     let text = with(
         &with("", &worker("127.0.0.1:2201")),

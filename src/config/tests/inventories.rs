@@ -113,6 +113,15 @@ fn imports_as(inventory: &str, cluster: &str) -> String {
 }
 
 #[test]
+fn an_ipv6_address_makes_the_cluster_dual_stack() {
+    imports_as(
+        "[kube_control_plane]\na ip=10.0.0.1 ip6=fd00::1",
+        "network.pods = ['10.244.0.0/16', 'fd00:10:244::/56']\n\
+         [[hosts]]\ntarget = 'a'\nrole = 'control-plane'\naddress = ['10.0.0.1', 'fd00::1']",
+    );
+}
+
+#[test]
 fn kubespray_inventories_mean_the_same_in_every_form() {
     for text in [INI, YAML] {
         let warnings = imports_as(text, EXPECTED);

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 
-use aws_lc_rs::digest::{Context, SHA256};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
@@ -157,15 +156,8 @@ impl Archive {
     }
 
     pub fn snapshot_sha256(&self) -> io::Result<String> {
-        let (mut file, mut digest, mut buffer) =
-            (&self.snapshot, Context::new(&SHA256), vec![0; 1 << 16]);
-        file.rewind()?;
-        loop {
-            match file.read(&mut buffer)? {
-                0 => return Ok(hex::encode(digest.finish())),
-                size => digest.update(&buffer[..size]),
-            }
-        }
+        (&self.snapshot).rewind()?;
+        crate::local::sha256_of(&self.snapshot)
     }
 }
 

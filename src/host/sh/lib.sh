@@ -22,8 +22,11 @@ boot_claim() {
     if [ -e "$1" ] || [ -L "$1" ]; then
         mkdir -p "$boot_state/original${1%/*}"
         cp -PpT -- "$1" "$boot_state/original$1"
+        [ -L "$1" ] || sync -- "$boot_state/original$1"
     fi
     printf '%s\n' "$1" >>"$boot_state/files"
+    # After a power cut, a file of boot's that is not listed would pass for the host's own.
+    sync -- "$boot_state/files"
 }
 
 # Undoes boot_claim.
@@ -53,6 +56,11 @@ boot_write() (
     cat >"$staged" && chown -- "${3:-root:root}" "$staged" && chmod "$2" "$staged" &&
         sync -- "$staged" && mv -fT -- "$staged" "$1" && trap - EXIT
 )
+
+# boot_copy FROM TO: atomic, with the same owner and mode.
+boot_copy() {
+    boot_write "$2" "$(stat -L -c %a -- "$1")" "$(stat -L -c %u:%g -- "$1")" <"$1"
+}
 
 # boot_rewrite PATH, from stdin: edits a file of the host's own, keeping its owner, mode and label.
 boot_rewrite() (

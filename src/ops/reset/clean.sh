@@ -150,6 +150,7 @@ boot_reset() {
     [ ! -e "$boot_state/own-runtime" ] || systemctl kill containerd 2>/dev/null || true
     stop_units
     release_files
+    delete /usr/local/lib boot-upgrade
     if [ -e "$boot_state/own-runtime" ]; then
         unmount_below /run/containerd
         delete /run containerd

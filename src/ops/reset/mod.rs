@@ -55,15 +55,7 @@ pub(super) fn clean<'a>(machine: &'a Machine, facts: &Facts) -> Option<Act<'a>> 
 
 /// Cleans one host, listed or not. It stays in `cluster.toml`, and its Node stays in the cluster.
 pub async fn node(env: &Env, config: &Config, given: &Host, dry_run: bool) -> Result<()> {
-    let by_label = config
-        .hosts
-        .iter()
-        .find(|host| host.label() == given.label());
-    let mut host = by_label
-        .or(config.find(given).map(|at| &config.hosts[at]))
-        .unwrap_or(given)
-        .clone();
-    host.target.user = given.target.user.clone().or(host.target.user);
+    let host = config.reach(given);
     let machine = Machine::new(&host, &env.access(config, dry_run));
     let look = async {
         machine.connect(env.ssh.wait.unwrap_or_default()).await?;

@@ -1,6 +1,6 @@
 //! Runs `apply` on the control planes as one step of a restore.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures::future::join_all;
 
@@ -10,6 +10,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::{Event, Events, Sink};
 use crate::host::LockMode;
 use crate::host::etcd::Archive;
+use crate::local::held;
 use crate::ops::Env;
 use crate::ops::apply::{Request, apply};
 use crate::ops::consent::Consent;
@@ -106,11 +107,7 @@ async fn run(env: &Env, config: &Config, fleet: &Fleet, request: Request) -> Res
         ..request
     };
     Box::pin(apply(&env, config, &request)).await?;
-    let failure = inner
-        .failure
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .take();
+    let failure = held(&inner.failure).take();
     failure.map_or(Ok(()), Err)
 }
 
@@ -122,7 +119,7 @@ struct Inner {
 
 impl Sink for Inner {
     fn emit(&self, event: Event) {
-        let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut failure = held(&self.failure);
         let none_failed = failure
             .as_ref()
             .is_none_or(|error| error.kind == Kind::Interrupted);

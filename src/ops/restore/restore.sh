@@ -6,6 +6,8 @@ staged=$data/boot-restore
 # boot_unpack_snapshot SHA256 CRI-SOCKET ARGUMENT...: makes a member's data from the uploaded
 # snapshot, beside the data in use, with the tools in the cluster's own etcd image.
 boot_unpack_snapshot() {
+    # The running etcd shares this disk, and must not be left with it full.
+    trap 'rm -rf --one-file-system "$staged"' EXIT
     echo "$1  $staged/snapshot.db" | sha256sum -c --status || boot_fail "the snapshot was damaged on its way to this host"
     socket=${2#unix://}
     shift 2
@@ -32,6 +34,7 @@ boot_unpack_snapshot() {
     in_image $tool snapshot restore /restore/snapshot.db --data-dir /restore/data "$@"
     rm "$staged/snapshot.db"
     sync -f "$staged"
+    trap - EXIT
 }
 
 # boot_stop_control_plane NODE. Other pods go on running. The caches of these four would be

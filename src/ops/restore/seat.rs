@@ -26,9 +26,7 @@ pub struct Seat<'a> {
 
 impl<'a> Seat<'a> {
     pub fn data(&self) -> &'a str {
-        let etcd = self.config.kubeadm.cluster.get("etcd");
-        etcd.and_then(|etcd| etcd["local"]["dataDir"].as_str())
-            .unwrap_or(etcd::DATA)
+        self.config.etcd_data().unwrap_or(etcd::DATA)
     }
 
     /// As in `--initial-cluster`.
@@ -98,11 +96,8 @@ impl<'a> Seat<'a> {
     pub fn swap(self, archive: &Archive, aside: &str, founds: Option<&Record>) -> Act<'a> {
         let mut body = self.encryption(archive, aside);
         if let Some(record) = founds {
-            let record = emit(format!("{:#}\n", serde_json::json!(record)));
-            body += &format!(
-                "echo init | boot_write /var/lib/boot/attempt 600\n{record} | boot_write {} 600\n",
-                Record::PATH
-            );
+            body += "echo init | boot_write /var/lib/boot/attempt 600\n";
+            body += &(record.script() + "\n");
         }
         body += &format!("boot_swap_data {aside}");
         let summary = format!(
@@ -179,8 +174,10 @@ impl<'a> Seat<'a> {
 async fn upload(remote: &Remote, snapshot: &LocalFile, folder: &str) -> Result<()> {
     const UNREADABLE: &str = "cannot read the unpacked snapshot";
     let folder = quote(folder);
+    // The running etcd shares this disk, and must not be left with it full.
     let script = format!(
-        "set -e; umask 077; rm -rf --one-file-system {folder}; mkdir -p {folder}; cat >{folder}/snapshot.db"
+        "set -e; umask 077; rm -rf --one-file-system {folder}; mkdir -p {folder}
+        cat >{folder}/snapshot.db || {{ rm -f {folder}/snapshot.db; exit 1; }}"
     );
     let mut process = remote.connection.spawn(&script).await?;
     let size = snapshot.metadata().or_failed(UNREADABLE)?.len();

@@ -1,4 +1,4 @@
-//! Keeps kured from rebooting nodes during an upgrade.
+//! Keeps kured from rebooting nodes while boot disrupts one.
 
 use std::time::Duration;
 

@@ -119,13 +119,12 @@ impl Rollout<'_> {
         if self.request.dry_run {
             return Ok(());
         }
-        if entries.iter().any(Entry::takes_a_turn)
-            && let Err(refusal) = self.ask(entries, upgrades).await
-        {
+        let disrupts = entries.iter().any(Entry::takes_a_turn);
+        if disrupts && let Err(refusal) = self.ask(entries, upgrades).await {
             return self.report_outage(entries, refusal);
         }
         let change = self.change(entries, upgrades);
-        if upgrades {
+        if upgrades || disrupts {
             self.without_reboots(change).await
         } else {
             change.await

@@ -18,8 +18,9 @@ use super::keys::{Credential, Holder, Keyring};
 use super::route::Route;
 use super::secrets::{Password, Terminal};
 use super::session::Session;
-use super::{Setback, last_lines, lock, spell};
+use super::{Setback, last_lines, spell};
 use crate::error::{Cause, Error, Kind, Result};
+use crate::local::held;
 
 /// For each request. PAM may ask a directory, and a hardware key waits for a touch.
 const LIMIT: Duration = Duration::from_secs(60);
@@ -57,7 +58,7 @@ impl<'a> Login<'a> {
         let untried = self.untried.len();
         let outcome = self.try_everything(session).await;
         let (banners, farewell) = {
-            let heard = lock(&session.heard);
+            let heard = held(&session.heard);
             (heard.banners.clone(), heard.farewell.clone())
         };
         let Err(setback) = outcome else {

@@ -4,9 +4,10 @@ use russh::client::{AuthResult, KeyboardInteractiveAuthResponse as Dialogue};
 use secrecy::ExposeSecret;
 
 use super::{Login, ask, denied, not_yet, still_there};
+use crate::local::held;
 use crate::ssh::secrets::Attempt;
 use crate::ssh::session::Session;
-use crate::ssh::{Setback, last_lines, lock};
+use crate::ssh::{Setback, last_lines};
 
 const MAX_ROUNDS: usize = 8;
 
@@ -104,7 +105,7 @@ fn judge(
         return Ok(accepted);
     }
     let route = &session.route;
-    let heard = lock(&session.heard);
+    let heard = held(&session.heard);
     if let Some(error) = not_yet(route, &heard.banners) {
         return Err(error.into());
     }

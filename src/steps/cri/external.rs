@@ -158,16 +158,11 @@ pub fn start(context: &Context) -> Vec<Resource> {
     }
     if reconfigured(context) {
         let problems = containerd_problems(context).into_iter();
-        let heeded = problems.filter(|problem| !is_ignored(context, problem));
+        let heeded = problems.filter(|problem| !context.cluster.ignores(&problem.name));
         resources.extend(heeded.filter_map(check_late).map(Resource::from));
     }
     resources.extend(match_driver(context).map(Resource::from));
     resources
-}
-
-fn is_ignored(context: &Context, problem: &Problem) -> bool {
-    let mut ignored = context.cluster.ignored_checks.iter();
-    ignored.any(|name| name == "all" || name.eq_ignore_ascii_case(&problem.name))
 }
 
 fn check_late(problem: Problem) -> Option<Action> {

@@ -27,7 +27,7 @@ impl Rules {
         let (mut public, mut between_nodes) = (Vec::new(), Vec::new());
         if context.is_control_plane() {
             public.push(format!("{}/tcp", Cluster::api_port(config)));
-            if cluster["etcd"]["external"].is_null() {
+            if config.has_own_etcd() {
                 between_nodes.push("2379-2380/tcp".to_owned());
             }
         }

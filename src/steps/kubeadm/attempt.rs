@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{FUNCTIONS, documents};
 use crate::engine::{Cluster, Context, Session};
 use crate::error::Result;
-use crate::host::{Record, Script};
+use crate::host::{Record, Script, etcd};
 use crate::shell::{emit, join};
 use crate::steps::reconfigure::{SEAL, Settings, sealed_files};
 use crate::steps::{hooks, network, pending};
@@ -17,8 +17,7 @@ use crate::template::to_yaml;
 const LIMIT: Duration = Duration::from_secs(20 * 60);
 
 /// kubeadm's checks for what boot's own earlier attempt leaves on purpose.
-const LEFTOVERS: [&str; 14] = [
-    "DirAvailable--var-lib-etcd",
+const LEFTOVERS: [&str; 13] = [
     "DirAvailable--etc-kubernetes-manifests",
     "FileAvailable--etc-kubernetes-kubelet.conf",
     "FileAvailable--etc-kubernetes-bootstrap-kubelet.conf",
@@ -48,6 +47,8 @@ impl Attempt {
         ignored.extend(crate::steps::preflight::waived(context));
         if context.facts.record.is_some() {
             ignored.extend(LEFTOVERS.map(str::to_owned));
+            let data = context.config.etcd_data().unwrap_or(etcd::DATA);
+            ignored.push(format!("DirAvailable-{}", data.replace('/', "-")));
             ignored.push(format!("Port-{}", Cluster::api_port(context.config)));
         }
         let mut applied = documents::all(context);
@@ -109,12 +110,11 @@ impl Attempt {
             "{FUNCTIONS}\n{SEAL}
             boot_succeeded() {{ boot_seal {sealed}; }}
             echo {verb} | boot_write /var/lib/boot/attempt 600
-            {record} | boot_write {path} 600
+            {record}
             {owed}
             sync /var/lib/boot /var/lib/boot/pending
             {config} | boot_kubeadm {verb} {arguments}",
-            record = emit(format!("{:#}\n", json!(self.record))),
-            path = Record::PATH,
+            record = self.record.script(),
             sealed = join(&self.sealed),
             owed = owed.collect::<String>(),
             config = emit(to_yaml(&documents)),

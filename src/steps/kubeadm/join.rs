@@ -23,8 +23,7 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
     // In a restore, the Nodes come back after the look.
     let unseen = context.is_control_plane() && context.view.nodes.is_none();
     // The probe looks for etcd's data only in its usual folder.
-    let etcd = context.config.kubeadm.cluster.get("etcd");
-    let sign = match etcd.and_then(|etcd| etcd["local"]["dataDir"].as_str()) {
+    let sign = match context.config.etcd_data() {
         None | Some(etcd::DATA) => "/var/lib/etcd/member",
         Some(_) => "/etc/kubernetes/manifests/etcd.yaml",
     };

@@ -3,7 +3,6 @@
 use super::error_unless;
 use crate::engine::{Cluster, Context, Problem};
 use crate::host::Family;
-use crate::steps::kubeadm::documents;
 use crate::steps::{kernel, packages};
 
 /// Each with the folder that it leaves, and the way to remove it.
@@ -98,7 +97,7 @@ fn ports(context: &Context) -> Vec<Problem> {
     let mut ports = vec![10250];
     if context.is_control_plane() {
         ports.extend([Cluster::api_port(context.config), 10257, 10259]);
-        if documents::cluster(context)["etcd"]["external"].is_null() {
+        if context.config.has_own_etcd() {
             ports.extend([2379, 2380]);
         }
     }

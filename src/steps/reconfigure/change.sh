@@ -26,10 +26,7 @@ boot_put_back() {
     copies=$1
     shift
     for path; do
-        [ -e "$copies$path" ] || continue
-        cp -pT -- "$copies$path" "${path%/*}/.boot-new"
-        sync -- "${path%/*}/.boot-new"
-        mv -fT -- "${path%/*}/.boot-new" "$path"
+        [ ! -e "$copies$path" ] || boot_copy "$copies$path" "$path"
     done
 }
 
@@ -161,8 +158,8 @@ boot_kube_proxy() {
     done
 }
 
-# boot_undo INPUT...
-boot_undo() {
+# boot_roll_back INPUT...
+boot_roll_back() {
     echo "@activity putting the previous files back"
     touched=" $(xargs <"$boot_run/touched") "
     boot_put_back "$boot_state/sealed" "$@"
@@ -202,7 +199,7 @@ boot_reconfigure() {
     [ -n "$resumed" ] || rm -rf --one-file-system "$boot_previous"
     mkdir -p "$boot_previous"
     for path in $(boot_generated); do
-        [ ! -e "$path" ] || [ -e "$boot_previous$path" ] || cp -p --parents -- "$path" "$boot_previous"
+        [ ! -e "$path" ] || [ -e "$boot_previous$path" ] || boot_copy "$path" "$boot_previous$path"
     done
     find "$boot_previous" -exec sync {} +
     : | boot_write "$marker" 600
@@ -218,7 +215,7 @@ boot_reconfigure() {
     if [ $status -ne 0 ]; then
         (
             set -e
-            boot_undo "$@"
+            boot_roll_back "$@"
         )
         # shellcheck disable=SC2181
         [ $? -eq 0 ] || boot_fail "the previous files are back, but that did not mend everything" \

@@ -29,10 +29,10 @@ pub const COMPONENTS: &str = include_str!("components.sh");
 const UNFINISHED: &str = "reconfigure";
 
 fn declare(context: &Context) -> Result<Vec<Resource>> {
-    // A hosted control plane's settings are not in cluster.toml.
+    // A hosted control plane's settings are not in cluster.toml, and none may hold up a renewal.
     let Some(record) = context
         .member()
-        .filter(|_| context.config.kubeconfig.is_none())
+        .filter(|_| context.config.kubeconfig.is_none() && !context.cluster.renew)
     else {
         return Ok(Vec::new());
     };

@@ -11,9 +11,7 @@ boot_seal() {
         done <"$sums"
         for path; do
             [ -f "$path" ] || continue
-            mkdir -p "$boot_state/sealed${path%/*}"
-            cp -pT -- "$path" "$boot_state/sealed$path"
-            sync -- "$boot_state/sealed$path"
+            boot_copy "$path" "$boot_state/sealed$path"
             sha256sum -z -- "$path" | tr '\0' '\n'
         done
     } >"$boot_run/sealed.sums"

@@ -108,15 +108,14 @@ impl Reconfigure {
             {kubelet} | boot_write $kubelet_config 600
             boot_reconfigure {inputs}
             boot_seal {sealed}
-            {record} | boot_write {path} 600
+            {record}
             rm -f {marker}",
             functions = include_str!("change.sh"),
             all = emit(all),
             kubelet = emit(to_yaml(&kubelet)),
             inputs = join(&work.inputs),
             sealed = join(sealed_files(context)?),
-            record = emit(format!("{:#}\n", json!(after))),
-            path = Record::PATH,
+            record = after.script(),
             marker = pending(UNFINISHED),
         );
         Ok(Self {

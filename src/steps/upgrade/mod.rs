@@ -6,8 +6,6 @@ mod stage;
 
 use std::time::Duration;
 
-use serde_json::json;
-
 use super::kubeadm::{FUNCTIONS, documents};
 use super::reconfigure::{Part, SEAL, Settings};
 use super::{pending, preflight};
@@ -17,7 +15,7 @@ use crate::error::Result;
 use crate::host::{Record, Script};
 use crate::kube::items;
 use crate::release::Artifact;
-use crate::shell::{emit, join};
+use crate::shell::join;
 
 pub use drain::BLOCKED;
 
@@ -107,12 +105,11 @@ fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
         boot_logged {arguments}
         rm -rf --one-file-system /etc/kubernetes/tmp/kubeadm-backup-*
         boot_seal {generated}
-        {record} | boot_write {path} 600",
+        {record}",
         marker = pending(UNFINISHED),
         arguments = join(&arguments),
         generated = join(generated),
-        record = emit(format!("{:#}\n", json!(after))),
-        path = Record::PATH,
+        record = after.script(),
     );
     let script = Script::new(format!("kubeadm {}", join(&arguments)), body).detached(LIMIT);
     let summary = format!("upgrade from {} to {version}", record.kubernetes);

@@ -1,10 +1,11 @@
 //! Takes one host through its playbook: look, plan, do, and again after a dropped link.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::SemaphorePermit;
 
+use super::head_start::PATIENCE;
 use super::{
     Context, Declared, Download, Duties, Filter, Machine, Node, Plan, Playbook, Resource, Run,
     Session, Stage, StepPlan,
@@ -12,7 +13,7 @@ use super::{
 use crate::config::Role;
 use crate::error::{Error, Kind, Result};
 use crate::event::Event;
-use crate::host::Facts;
+use crate::host::{Facts, UnitState};
 use crate::pki::Certificate;
 
 const RECONNECTS: usize = 3;
@@ -65,12 +66,13 @@ impl<'a> Job<'a> {
             duties: self.duties,
         };
         let declared = Declared::new(stages, &context, &self.filter)?;
-        let seen = self
-            .machine
-            .remote()
-            .await?
-            .observe(&declared.queries())
-            .await?;
+        let mut queries = declared.queries();
+        // systemd is slow to say that it has no such unit, and the look has asked already.
+        let known = |unit: &String| self.facts.units.get(unit);
+        queries
+            .units
+            .retain(|unit| known(unit) != Some(&UnitState::default()));
+        let seen = self.machine.remote().await?.observe(&queries).await?;
         Ok(declared.plan(&seen, &cluster.lock))
     }
 
@@ -78,6 +80,9 @@ impl<'a> Job<'a> {
     pub async fn drive(&mut self, mut plan: Plan) -> Result<(), Failure> {
         // Taken once: after a reconnect, every turn may be held by hosts that wait for this one.
         let mut slot = self.take_turn(&plan).await?;
+        // Only now, since hosts that follow it hold turns.
+        let steps = plan.to_run().map(|step| step.step.as_str());
+        let _leading = self.duties.founder.then(|| self.run.head_start.lead(steps));
         let mut reconnects = 0;
         loop {
             match self.stages(&plan, &mut slot).await {
@@ -198,24 +203,39 @@ impl<'a> Job<'a> {
             node: &self.node,
             facts: self.facts.clone(),
         };
-        let downloads: Vec<&Download> = (steps.iter().filter(|step| !step.filtered))
-            .flat_map(|step| &step.resources)
-            .filter_map(|resource| match resource {
-                Resource::Download(download) => Some(download),
+        let downloads: Vec<(&str, &Download)> = (steps.iter().filter(|step| !step.filtered))
+            .flat_map(|step| step.resources.iter().map(move |one| (step, one)))
+            .filter_map(|(step, resource)| match resource {
+                Resource::Download(download) => Some((step.step.as_str(), download)),
                 _ => None,
             })
             .collect();
+        let (run, founder) = (self.run, self.duties.founder);
+        let mut patience = if founder { Duration::ZERO } else { PATIENCE };
+        let at_most = patience;
         let ahead = async {
-            if !downloads.is_empty() && session.run.check_stop().is_ok() {
-                let _ = session.prefetch(&downloads).await;
+            if let Some((first, _)) = downloads.first() {
+                run.head_start.follow(first, at_most).await;
+                if run.check_stop().is_ok() {
+                    let all: Vec<&Download> = downloads.iter().map(|(_, one)| *one).collect();
+                    let _ = session.prefetch(&all).await;
+                }
             }
             std::future::pending().await
         };
         let changed = &mut self.changed;
         let in_order = async {
             for step in steps {
+                if !patience.is_zero() && run.head_start.is_ahead(&step.step) {
+                    let report = &session.remote.report;
+                    report.activity("letting the first control plane download first");
+                    patience = run.head_start.follow(&step.step, patience).await;
+                }
                 let done = do_step(&session, step).await;
                 *changed += usize::from(done.map_err(Failure::at(&step.step))?);
+                if founder {
+                    run.head_start.passed(&step.step);
+                }
             }
             Ok(())
         };

@@ -5,6 +5,7 @@ mod apply;
 mod compare;
 mod context;
 mod drive;
+mod head_start;
 mod machine;
 mod node;
 mod pins;

@@ -1,15 +1,17 @@
 //! What the hosts of one run share.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::head_start::HeadStart;
 use super::{Api, Cluster, Machine, Node, Pins, View, proxy_env};
 use crate::config::{ClusterPin, Lock};
 use crate::error::{Error, Kind, Result};
 use crate::host::{Facts, read_pki};
 use crate::kube::{DnsPods, JoinTokens};
+use crate::local::held;
 
 pub struct Run {
     pub cluster: Cluster,
@@ -23,6 +25,7 @@ pub struct Run {
     pub control_planes: OnceLock<Vec<Arc<Machine>>>,
     /// `--parallel`.
     pub(super) slots: Semaphore,
+    pub(super) head_start: HeadStart,
     view: Mutex<Arc<View>>,
     unfinished: watch::Sender<usize>,
     stop: CancellationToken,
@@ -47,6 +50,7 @@ impl Run {
             control_plane_turn: tokio::sync::Mutex::new(()),
             control_planes: OnceLock::new(),
             slots: Semaphore::new(parallel.clamp(1, Semaphore::MAX_PERMITS)),
+            head_start: HeadStart::default(),
             view: Mutex::new(Arc::new(view)),
             unfinished: watch::Sender::new(0),
             stop: interrupt.child_token(),
@@ -55,14 +59,11 @@ impl Run {
     }
 
     pub fn view(&self) -> Arc<View> {
-        self.view
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+        held(&self.view).clone()
     }
 
     pub fn update_view(&self, change: impl FnOnce(&mut View)) {
-        let mut view = self.view.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut view = held(&self.view);
         change(Arc::make_mut(&mut view));
     }
 

@@ -1,6 +1,6 @@
 //! Finds the cluster's DNS pods, once for all the hosts that wait for them.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use k8s_openapi::List;
 use k8s_openapi::api::core::v1::{Pod, PodCondition};
@@ -14,6 +14,7 @@ const LIMIT: Duration = Duration::from_secs(240);
 const POLL: Duration = Duration::from_millis(700);
 /// A node's taints lag its readiness, so a pod is briefly unschedulable on any new cluster.
 const UNSCHEDULABLE: Duration = Duration::from_secs(25);
+const HURRY_LIMIT: usize = 10;
 const REUSE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone)]
@@ -33,10 +34,17 @@ impl DnsPods {
         if let Some((pods, _)) = last.as_ref().filter(|(_, at)| at.elapsed() < REUSE) {
             return Ok(pods.clone());
         }
+        let mut hurried = 0;
         loop {
             let list: Option<List<Pod>> = kube.get(PODS).await?;
             let pods = list.map(|list| list.items).unwrap_or_default();
             let ready: Vec<DnsPod> = pods.iter().filter_map(ready).collect();
+            let starting: Vec<&str> = pods.iter().filter_map(starting).collect();
+            if !starting.is_empty() && hurried < HURRY_LIMIT {
+                hurried += 1;
+                // It only saves time, so a failure does not matter.
+                let _ = probe_now(kube, &starting).await;
+            }
             let stuck =
                 |pod: &Pod| condition(pod, "PodScheduled").is_some_and(|c| c.status == "False");
             let nowhere =
@@ -84,6 +92,27 @@ impl DnsPods {
         }
         Ok(name)
     }
+}
+
+/// CoreDNS often fails its first probe by a moment, and the next is ten seconds later. But the
+/// kubelet probes a pod that is not ready whenever the pod changes.
+async fn probe_now(kube: &Kube, pods: &[&str]) -> Result<String> {
+    let note = format!(
+        "boot/probed={}",
+        humantime::format_rfc3339_millis(SystemTime::now())
+    );
+    let mut args = vec!["annotate", "--namespace=kube-system", "--overwrite", "pods"];
+    args.extend(pods);
+    args.push(&note);
+    kube.kubectl(&args, None, super::LIMIT).await
+}
+
+/// The name of a pod that runs for the first time, and is not ready yet.
+fn starting(pod: &Pod) -> Option<&str> {
+    let container = pod.status.as_ref()?.container_statuses.as_ref()?.first()?;
+    let runs = container.state.as_ref()?.running.is_some();
+    let name = pod.metadata.name.as_deref();
+    name.filter(|_| runs && !container.ready && container.restart_count == 0)
 }
 
 fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {

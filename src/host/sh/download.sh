@@ -60,11 +60,10 @@ boot_install() {
     staged=${4%/*}/.boot-new
     mkdir -p "${4%/*}"
     boot_claim "$4"
-    # A copy, because a moved file would keep the cache's SELinux label.
-    install -m 755 "$boot_cache/$3" "$staged" || { rm -f "$staged" && return 1; }
+    # -Z, or the file would keep the cache's SELinux label.
+    { mv -fZT "$boot_cache/$3" "$staged" && chmod 755 "$staged"; } || { rm -f "$staged" && return 1; }
     mv -fT "$staged" "$4"
     printf '%s  %s\n' "$3" "$4" | boot_record "$1" "$2 $3"
-    rm -f "$boot_cache/$3"
 }
 
 # boot_unpack NAME VERSION SHA256 FOLDER: puts the archive's programs, wherever in it they are,

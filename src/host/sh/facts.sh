@@ -27,9 +27,8 @@ show cgroup-controllers /sys/fs/cgroup/cgroup.controllers
 section cpus
 nproc
 section memory
-head -n 1 /proc/meminfo
-section swaps
-cat /proc/swaps
+read -r line </proc/meminfo && echo "$line"
+show swaps /proc/swaps
 section swap-sources
 [ ! -r /etc/fstab ] || while read -r device _ type _ || [ -n "$device" ]; do
     case $type:$device in swap:[!#]*) printf 'fstab %s\n' "$device" ;; esac
@@ -64,7 +63,7 @@ section listening
 awk '$4 == "0A" { print $2 }' /proc/net/tcp /proc/net/tcp6
 
 section programs
-for program in curl wget tar gzip ip iptables nft conntrack modprobe keepalived bash pkill \
+for program in curl wget tar gzip ip iptables conntrack modprobe keepalived bash \
     apt-get dnf zypper apparmor_parser semanage firewall-cmd ufw helm \
     unattended-upgrade dnf-automatic needs-restarting; do
     command -v "$program" >/dev/null && echo "$program"

@@ -12,6 +12,11 @@ see_content() {
 }
 
 see_files() {
+    for path; do
+        shift
+        [ ! -e "$path" ] || set -- "$@" "$path"
+    done
+    [ $# -gt 0 ] || return 0
     section stat
     stat -L -c '%a %U %G %u %g %n' -- "$@"
     # -z leaves odd names unescaped. Configuration refuses names with a line break.

@@ -46,6 +46,8 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}
 {apiVersion: v1, kind: Namespace, metadata: {name: app}}
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: emptied}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: marked, annotations: {helm.sh/resource-policy: keep}}}
 ";
 
 fn deployment(name: &str, namespace: &str, pod: &str, container: &str) -> String {
@@ -228,6 +230,7 @@ fn pruning_spares_data(lab: &Lab) {
         assert!(!exists(lab, gone), "{gone}");
     }
     assert!(exists(lab, "-n app pvc data") && exists(lab, "crd widgets.lab.test"));
+    assert!(exists(lab, "namespace marked"));
     assert_eq!(get(lab, "configmap theirs", ".data.own"), "kept");
     lab.boot("plan --check").ok();
 

@@ -36,9 +36,8 @@ mod slow {
         let settings = lab.read("cluster.toml");
         lab.append("[[files]]\npath = '/root/ca'\nfrom = { config_map = 'default/kube-root-ca.crt', key = 'ca.crt' }");
         lab.boot("cert renew").exits(1).says("--yes");
-        lab.boot("cert renew --allow restart")
-            .ok()
-            .says("/root/ca is left as it is");
+        lab.boot("cert renew --allow restart").ok();
+        lab.sh("cp1", "test ! -e /root/ca");
         lab.write("cluster.toml", &settings);
         for (host, file) in [
             ("cp1", "apiserver.crt"),

@@ -19,6 +19,7 @@ mod networks;
 mod networks_access;
 mod preflight;
 mod reconfigure;
+mod recovery;
 mod remove;
 mod render;
 mod runtime;

@@ -117,6 +117,12 @@ patch:
         assert_eq!(steps.join(" ").replace("w1 ", ""), expected);
         lab.assert_pods_connect("cp1", "w1", "w1");
 
+        lab.replace(
+            "target = \"w1\"",
+            "target = \"w1\"\nkubelet = { maxPods = 55 }",
+        );
+        lab.boot("apply --allow restart").ok().says("paused kured");
+
         lab.replace("os_updates = true", "");
         std::fs::remove_dir_all(lab.folder.join("addons/kured")).unwrap();
         lab.boot("apply").ok();

@@ -87,7 +87,11 @@ pub struct UnitState {
 }
 
 impl Facts {
-    pub const PROBE: &str = concat!(include_str!("sh/in_force.sh"), include_str!("sh/facts.sh"));
+    pub const PROBE: &str = concat!(
+        include_str!("sh/ready.sh"),
+        include_str!("sh/in_force.sh"),
+        include_str!("sh/facts.sh")
+    );
 
     /// `asked` and `answered` are the workstation's times around the probe.
     pub fn parse(output: &str, asked: OffsetDateTime, answered: OffsetDateTime) -> Result<Self> {
@@ -156,9 +160,7 @@ impl Facts {
             kubelet_ca: certificate("kubelet-ca"),
             kubelet_cert: certificate("kubelet-cert"),
             busy: sections.text("busy") == "yes",
-            // With anonymous requests turned off, a refusal is the best sign of life.
-            api_ready: matches!(word("api", 1), "200" | "401" | "403")
-                && !in_force.expired(answered),
+            api_ready: sections.text("api") == "ready" && !in_force.expired(answered),
             in_force,
         })
     }

@@ -13,7 +13,7 @@ use crate::local::held;
 use crate::shell::{emit, quote};
 use crate::ssh::Connection;
 
-const LIBRARY: &str = include_str!("sh/lib.sh");
+const LIBRARY: &str = concat!(include_str!("sh/lib.sh"), include_str!("sh/ready.sh"));
 const EXCERPT_LINES: usize = 20;
 const PROBE_LIMIT: Duration = Duration::from_secs(180);
 

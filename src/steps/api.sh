@@ -9,10 +9,7 @@ boot_wait_for_api() {
     limit=20
     [ $((${uptime%.*} - ${started:-0} / 1000000)) -gt 120 ] || limit=120
     [ -e /etc/kubernetes/manifests/kube-apiserver.yaml ] || limit=0
-    until
-        status=$(curl -gsk -m 3 --noproxy '*' -o /dev/null -w '%{http_code}' "$1") || true
-        [ "$status" = 200 ] || [ "$status" = 401 ] || [ "$status" = 403 ]
-    do
+    until boot_is_ready "$1"; do
         if [ $(($(date +%s) - began)) -ge $limit ]; then
             for manifest in kube-apiserver etcd; do
                 [ -e /etc/kubernetes/manifests/$manifest.yaml ] ||

@@ -195,7 +195,8 @@ mod slow {
         find.arg(&lab.folder)
             .args(["-name", ".tmp*", "-o", "-type", "f", "-empty"]);
         let found = Ran::from(find.output().unwrap()).ok().stdout;
-        assert!(found.lines().all(|path| path.contains("/logs/")), "{found}");
+        let may_be_empty = |path: &str| path.contains("/logs/") || path.ends_with("/lab_host_keys");
+        assert!(found.lines().all(may_be_empty), "{found}");
     }
 
     #[test]

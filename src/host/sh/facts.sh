@@ -102,7 +102,7 @@ if [ -e $manifest ]; then
     section api
     api=$(sed -n "/advertise-address.endpoint:/ { s/.*: //; s/['\"]//g; p; }" $manifest)
     # One that is down refuses at once. One that is only busy must not be taken for it.
-    echo "$api $(curl -gsk -m 15 --noproxy '*' -o /dev/null -w '%{http_code}' "https://$api/readyz")"
+    ! boot_is_ready "https://$api/readyz" 15 || echo ready
 fi
 
 section end

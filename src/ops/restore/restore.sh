@@ -76,8 +76,7 @@ boot_swap_data() {
 boot_start_control_plane() {
     systemctl start kubelet
     began=$(date +%s)
-    until boot_etcd /health -m 3 2>/dev/null | grep -q '"health":"true"' &&
-        curl -gsk -m 3 --noproxy '*' -o /dev/null -w '%{http_code}' "$1" | grep -qE '200|401|403'; do
+    until boot_etcd /health -m 3 2>/dev/null | grep -q '"health":"true"' && boot_is_ready "$1"; do
         [ $(($(date +%s) - began)) -lt 300 ] || boot_fail "etcd and $1 were not ready within 5 minutes" \
             "see /var/log/pods on the host; the data from before the restore is in $data/replaced-*"
         sleep 1

@@ -24,8 +24,6 @@ boot_probe() {
         END { print scheme "://" (host ~ /:/ ? "[" host "]" : host) ":" port path }' "$boot_manifests/$1.yaml"
 }
 
-boot_status() { curl -gsk -m 3 --noproxy '*' -o /dev/null -w '%{http_code}' "$1" || true; }
-
 boot_alive() {
     for pid; do [ ! -e "/proc/$pid" ] || return 0; done
     return 1
@@ -64,8 +62,7 @@ boot_await() {
     starts=
     echo "@activity waiting for $1"
     while :; do
-        # With anonymous requests turned off, a refusal is the best sign of life.
-        case $(boot_status "$url") in 200 | 401 | 403) return ;; esac
+        ! boot_is_ready "$url" || return 0
         logs=$(find /var/log/pods/kube-system_"$1"-*/"$1" -name '*.log' ${2:+-newer "$2"} -printf '%T@ %p\n' 2>/dev/null | sort -n)
         log=${logs##* }
         # Each start has a log of its own, but the kubelet keeps only the last two.

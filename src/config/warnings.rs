@@ -30,6 +30,7 @@ impl Config {
         }
         warnings.extend(self.target_inside_cluster());
         warnings.extend(self.selectors_of_nothing());
+        warnings.extend(self.unknown_proxy_mode());
         for (host, registry) in &self.registries {
             if matches!(registry.password, Some(Source::Inline(_))) {
                 warnings.push(format!(
@@ -50,6 +51,16 @@ impl Config {
                 "the target {address} is inside `{key}` ({net}); if the hosts use that network, set `{key}` in \
                  [network] to another"
             ))
+        })
+    }
+
+    /// Not an error, since a later Kubernetes may have it. kubeadm passes any mode on unchecked.
+    fn unknown_proxy_mode(&self) -> Option<String> {
+        let mode = self.kube_proxy.get("mode")?.as_str()?;
+        (!["", "iptables", "ipvs", "nftables"].contains(&mode)).then(|| {
+            format!(
+                "kube-proxy will not start in the mode {mode:?}; it has iptables, ipvs and nftables"
+            )
         })
     }
 

@@ -48,11 +48,12 @@ fn a_failed_init_keeps_its_error_and_recovers(lab: &Lab) {
     lab.write("pki/ca.key", &ca.key);
 
     let flag = "[kubeadm.cluster.apiServer.extraArgs]\nno-such-flag = \"1\"\n\
-                [kubeadm.init.timeouts]\ncontrolPlaneComponentHealthCheck = \"8s\"";
+                [kubeadm.init.timeouts]\ncontrolPlaneComponentHealthCheck = \"8s\"\nmisspelt = \"1s\"";
     lab.append(flag);
     let failed = lab.boot("node bootstrap --target cp1").exits(1);
     failed
         .says("cp1: kubeadm.init failed")
+        .says("ignores a key in cluster.toml: unknown field \"timeouts.misspelt\"")
         .says("command: kubeadm init")
         .says("hint: ")
         .says("cp1.log");

@@ -85,3 +85,10 @@ fn keys_that_kubernetes_would_ignore() {
         ),
     ]);
 }
+
+#[test]
+fn a_misspelt_proxy_mode_gets_a_warning() {
+    let warnings = |mode| super::parse(&format!("kube_proxy.mode = '{mode}'")).warnings();
+    assert_eq!(warnings("nftables"), [""; 0]);
+    assert!(warnings("ipvz")[0].contains("it has iptables, ipvs and nftables"));
+}

@@ -8,6 +8,7 @@ boot_logged() {
     unset http_proxy https_proxy all_proxy no_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY
     rm -f "$boot_run/kubeadm.ok"
     { kubeadm "$@" && : >"$boot_run/kubeadm.ok"; } 2>&1 | (umask 077 && tee "$log")
+    grep -o 'unknown field .*' "$log" | sort -u | sed 's/^/@warning kubeadm ignores a key in cluster.toml: /'
     if [ ! -e "$boot_run/kubeadm.ok" ]; then
         error=$({ grep -F '[ERROR' "$log" || grep -i '^error' "$log" || tail -n 1 "$log"; } | head -n 5)
         printf '%s\n' "$error" | sed 's/^[[:space:]]*/@cause /'

@@ -1,7 +1,7 @@
 //! `boot status`.
 
 use super::{App, flags};
-use crate::config::Config;
+use crate::config::{Config, Role};
 use crate::error::Result;
 use crate::ops::status::{self, Row, Status};
 use crate::ui::table;
@@ -27,6 +27,18 @@ impl Args {
             }
         }
         Ok(())
+    }
+}
+
+fn api(status: &Status) -> &'static str {
+    let role = Role::ControlPlane.to_string();
+    let planes: Vec<&Row> = status.nodes.iter().filter(|row| row.role == role).collect();
+    if status.api {
+        "up"
+    } else if !planes.is_empty() && planes.iter().all(|row| row.state == "unreachable") {
+        "unknown, since boot could not log in to a control plane"
+    } else {
+        "down"
     }
 }
 
@@ -56,7 +68,7 @@ fn text(status: &Status) -> String {
     format!(
         "{}\n\nAPI: {}\nAdd-ons: {}",
         table(&header, &rows).trim_end(),
-        if status.api { "up" } else { "down" },
+        api(status),
         if addons.is_empty() {
             "none".to_owned()
         } else {

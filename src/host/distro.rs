@@ -157,7 +157,7 @@ mod tests {
     fn a_family_needs_its_package_manager_and_no_more() {
         assert_eq!(family("openEuler", "dnf"), Some(Family::Rhel));
         assert_eq!(family("centos rhel", "yum"), None);
-        assert_eq!(family("arch", "pacman"), None);
+        assert_eq!(family("unheard-of", "unheard-of"), None);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::route::Route;
+use super::route::{Route, Via};
 use super::session::Session;
 use super::spell;
 use super::wire::Duplex;
@@ -41,7 +41,13 @@ pub fn unreachable(route: &Route) -> Error {
 }
 
 pub fn silent(route: &Route) -> Error {
-    unreachable(route).because(format!("no answer within {}", spell(route.timeout)))
+    let error = unreachable(route).because(format!("no answer within {}", spell(route.timeout)));
+    if route.via != Via::Direct {
+        return error;
+    }
+    error.with_hint(
+        "check the address and any firewall; for a host that is starting use --wait, and for one on a private network --bastion",
+    )
 }
 
 pub async fn direct(route: &Route) -> Result<Dialled> {

@@ -104,6 +104,7 @@ fn a_folder_forgets_a_cluster_whose_hosts_are_blank() {
     assert_eq!(states(&lab), ["cp1 not joined -"]);
     lab.lab("stop cp1");
     assert_eq!(states(&lab), ["cp1 unreachable -"]);
+    lab.boot("status").ok().says("API: unknown");
     lab.boot("cluster reset --yes")
         .exits(1)
         .says("every listed host");

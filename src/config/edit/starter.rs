@@ -38,6 +38,7 @@ const SSH: &str = r#"
 [ssh]                                 # your ssh_config and agent apply too
 # user = "ops"
 # identity = "~/.ssh/id_ed25519"
+# bastion = "ops@gate.example.com"
 "#;
 
 const NETWORK: &str = r#"

@@ -66,6 +66,20 @@ fn settings_come_and_go() {
     lab.try_sh("cp1", environment).ok().never_says("PROXY");
     assert_eq!(files(), before);
     assert!(apply().is_empty());
+
+    // It starts on a full disk, and stays up without its plugins.
+    let store = "/var/lib/containerd/io.containerd.metadata.v1.bolt";
+    lab.sh(
+        "cp1",
+        &format!("mount -t tmpfs -o size=4k full {store}; echo >{store}/filler; systemctl restart containerd"),
+    );
+    lab.boot("apply --only cri.*")
+        .exits(1)
+        .says("no space left");
+    lab.sh("cp1", &format!("mount -o remount,size=100m {store}"));
+    assert_eq!(apply(), ["cp1 cri.start"]);
+    lab.sh("cp1", "ctr images list");
+    assert!(apply().is_empty());
 }
 
 #[test]

@@ -4,9 +4,10 @@ use serde_json::{Value, json};
 
 use super::{CONTAINERD_SOCKET, registries};
 use crate::config::{Registry, merge};
-use crate::engine::{Context, File, Problem, Resource, Unit, UnitGoal};
+use crate::engine::{Action, Context, File, Problem, Resource, Unit, UnitGoal};
 use crate::error::{Cause, Result};
-use crate::host::Facts;
+use crate::host::{Facts, Script};
+use crate::kube::is_ready;
 use crate::release::Artifact;
 use crate::steps::download;
 use crate::supply::needs::default_sandbox;
@@ -133,8 +134,29 @@ fn proxy(variables: &[(String, String)], facts: &Facts) -> Vec<Resource> {
     files.map(|file| file.restarts(NAME).into()).into()
 }
 
-pub fn start() -> Vec<Resource> {
-    vec![Unit::new(NAME, UnitGoal::Running).into()]
+pub fn start(context: &Context) -> Vec<Resource> {
+    let mut resources = vec![Unit::new(NAME, UnitGoal::Running).into()];
+    if context.facts.unit(NAME).active && !context.registered().is_some_and(is_ready) {
+        resources.push(revive().into());
+    }
+    resources
+}
+
+/// A containerd that starts on a full disk stays up without the plugins that failed.
+fn revive() -> Action {
+    // Only its own word counts: one that is slow to answer is left alone.
+    let whole = format!(
+        r"! timeout 20 ctr -a {CONTAINERD_SOCKET} plugins ls 2>&1 | grep -Eq '^io\.containerd\.grpc\.v1 +cri .* error|unknown service'"
+    );
+    let body = format!(
+        "if {whole}; then exit 0; fi
+        systemctl restart {NAME}
+        if {whole}; then exit 0; fi
+        journalctl --no-pager -o cat -n 200 -u {NAME} | grep 'failed to load plugin' | tail -n 1
+        boot_fail 'containerd runs, but its CRI plugin does not' 'check the free space in /var/lib, and [containerd.config]'"
+    );
+    let script = Script::new("systemctl restart containerd", body);
+    Action::new("restart containerd (its CRI plugin failed)", script).unless(whole)
 }
 
 #[cfg(test)]

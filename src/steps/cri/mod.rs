@@ -23,7 +23,7 @@ pub const STEPS: &[Step] = &[
     ),
     Step::new(
         "cri.start",
-        "Starts the runtime, or restarts it if its files changed",
+        "Starts the runtime, or restarts it if its files changed or its CRI failed",
         start,
     ),
 ];
@@ -61,7 +61,7 @@ fn configure(context: &Context) -> Result<Vec<Resource>> {
 
 fn start(context: &Context) -> Result<Vec<Resource>> {
     Ok(match context.config.runtime {
-        Runtime::Containerd => containerd::start(),
+        Runtime::Containerd => containerd::start(context),
         Runtime::External => external::start(context),
     })
 }

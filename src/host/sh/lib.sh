@@ -58,9 +58,10 @@ boot_write() (
 )
 
 # boot_copy FROM TO: atomic, with the same owner and mode.
-boot_copy() {
-    boot_write "$2" "$(stat -L -c %a -- "$1")" "$(stat -L -c %u:%g -- "$1")" <"$1"
-}
+boot_copy() (
+    mode=$(stat -L -c %a -- "$1") && owner=$(stat -L -c %u:%g -- "$1") &&
+        boot_write "$2" "$mode" "$owner" <"$1"
+)
 
 # boot_rewrite PATH, from stdin: edits a file of the host's own, keeping its owner, mode and label.
 boot_rewrite() (

@@ -86,17 +86,18 @@ fn by_ctr_script(context: &Context) -> String {
         present=$({ctr} check --quiet)
         for image in $(echo "$images" | grep -E '{wanted}' | grep -vxF "${{present:-none}}"); do
             echo "pulling $image"
-            # A registry that a whole fleet asks at once may drop a request, and ctr does not try again.
-            pull "$image" || {{ sleep 1; pull "$image"; }} || {{ sleep 4; pull "$image"; }} ||
-                boot_fail "cannot pull $image" &
-            jobs="${{jobs-}} $!"
+            pull "$image" &
+            jobs="${{jobs-}} $!=$image"
         done
         for image in {network}; do
             pull "$image" || echo "leaving $image to the kubelet" &
         done
-        for job in ${{jobs-}}; do wait "$job" || failed=1; done
+        for job in ${{jobs-}}; do wait "${{job%%=*}}" || again="${{again-}} ${{job#*=}}"; done
         wait
-        [ -z "${{failed-}}" ]"#,
+        # ctr does not try again. One at a time suits a slow host, and a registry that a whole fleet is asking.
+        for image in ${{again-}}; do
+            pull "$image" || {{ sleep 4; pull "$image"; }} || boot_fail "cannot pull $image"
+        done"#,
         network = join(network_images(context)),
         hosts = cri::registries::FOLDER,
         snapshotter = quote(cri::snapshotter(context)),

@@ -71,11 +71,11 @@ fn settings_come_and_go() {
     let store = "/var/lib/containerd/io.containerd.metadata.v1.bolt";
     lab.sh(
         "cp1",
-        &format!("mount -t tmpfs -o size=4k full {store}; echo >{store}/filler; systemctl restart containerd"),
+        &format!("mount -t tmpfs -o size=4k full {store}; systemctl restart containerd"),
     );
     lab.boot("apply --only cri.*")
         .exits(1)
-        .says("no space left");
+        .says("its CRI plugin does not");
     lab.sh("cp1", &format!("mount -o remount,size=100m {store}"));
     assert_eq!(apply(), ["cp1 cri.start"]);
     lab.sh("cp1", "ctr images list");

@@ -9,6 +9,7 @@ use crate::error::{Cause, Result};
 use crate::host::{Facts, Script};
 use crate::kube::is_ready;
 use crate::release::Artifact;
+use crate::shell::quote;
 use crate::steps::download;
 use crate::supply::needs::default_sandbox;
 use crate::template;
@@ -137,19 +138,24 @@ fn proxy(variables: &[(String, String)], facts: &Facts) -> Vec<Resource> {
 pub fn start(context: &Context) -> Vec<Resource> {
     let mut resources = vec![Unit::new(NAME, UnitGoal::Running).into()];
     if context.facts.unit(NAME).active && !context.registered().is_some_and(is_ready) {
-        resources.push(revive().into());
+        resources.push(revive(context).into());
     }
     resources
 }
 
 /// A containerd that starts on a full disk stays up without the plugins that failed.
-fn revive() -> Action {
+fn revive(context: &Context) -> Action {
+    let settings = settings(context);
+    let root = settings["root"].as_str().unwrap_or("/var/lib/containerd");
+    let store = quote(format!("{root}/io.containerd.metadata.v1.bolt/meta.db"));
     // Only its own word counts: one that is slow to answer is left alone.
     let whole = format!(
         r"! timeout 20 ctr -a {CONTAINERD_SOCKET} plugins ls 2>&1 | grep -Eq '^io\.containerd\.grpc\.v1 +cri .* error|unknown service'"
     );
     let body = format!(
         "if {whole}; then exit 0; fi
+        # An empty database has four pages. A shorter one never held anything, and can never be opened.
+        [ ! -f {store} ] || find {store} -size -16384c -delete
         systemctl restart {NAME}
         if {whole}; then exit 0; fi
         journalctl --no-pager -o cat -n 200 -u {NAME} | grep 'failed to load plugin' | tail -n 1

@@ -161,7 +161,7 @@ impl Unit {
         body += &format!(
             "systemctl daemon-reload
             if {needed}; then
-                systemctl {verb} {name} || {{
+                boot_restart {verb} {name} || {{
                     journalctl --no-pager -o cat -n 15 -u {name}
                     boot_fail {name}' did not start' 'see journalctl -u '{name}' on the host'
                 }}

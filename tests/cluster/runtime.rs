@@ -67,11 +67,19 @@ fn settings_come_and_go() {
     assert_eq!(files(), before);
     assert!(apply().is_empty());
 
+    // systemd refuses to start it any more, however slow the machine is.
+    let exhaust = "mkdir -p /run/systemd/system/containerd.service.d; cd /run/systemd/system
+        printf '[Unit]\\nStartLimitIntervalSec=1h\\n' >containerd.service.d/limit.conf
+        systemctl daemon-reload
+        for _ in $(seq 20); do systemctl restart containerd || exit 0; done; exit 1";
+    lab.sh("cp1", exhaust);
+    assert_eq!(apply(), ["cp1 cri.start"]);
+
     // It starts on a full disk, and stays up without its plugins.
     let store = "/var/lib/containerd/io.containerd.metadata.v1.bolt";
     lab.sh(
         "cp1",
-        &format!("mount -t tmpfs -o size=4k full {store}; systemctl restart containerd"),
+        &format!("mount -t tmpfs -o size=4k full {store}; systemctl reset-failed; systemctl restart containerd"),
     );
     lab.boot("apply --only cri.*")
         .exits(1)

@@ -90,4 +90,11 @@ boot_owe_restart() {
     ! systemctl is-active --quiet -- "$1" || : >"$boot_run/restart/$1"
 }
 
+# boot_restart restart|reload-or-restart UNIT. systemd refuses a unit that has just started often,
+# as one does that fails until boot mends its files.
+boot_restart() {
+    systemctl reset-failed -- "$2" 2>/dev/null || true
+    systemctl "$1" -- "$2"
+}
+
 boot_folders

@@ -156,7 +156,7 @@ fn revive(context: &Context) -> Action {
         "if {whole}; then exit 0; fi
         # An empty database has four pages. A shorter one never held anything, and can never be opened.
         [ ! -f {store} ] || find {store} -size -16384c -delete
-        systemctl restart {NAME}
+        boot_restart restart {NAME}
         if {whole}; then exit 0; fi
         journalctl --no-pager -o cat -n 200 -u {NAME} | grep 'failed to load plugin' | tail -n 1
         boot_fail 'containerd runs, but its CRI plugin does not' 'check the free space in /var/lib, and [containerd.config]'"

@@ -8,7 +8,7 @@ use time::OffsetDateTime;
 use super::fleet::Fleet;
 use super::membership::{self, Candidate};
 use super::rollout::Rollout;
-use super::{Env, bundle, hosted, resolve, sources, upgrade, view};
+use super::{Env, bundle, hosted, registered, resolve, sources, upgrade, view};
 use crate::addons;
 use crate::config::{Config, Host, Role, user_steps};
 use crate::engine::{Access, Cluster, Filter, Run};
@@ -30,6 +30,8 @@ pub struct Request {
     pub join_only: bool,
     /// Prepares blank control planes for a cluster that has run before. `filter` must stop short of kubeadm.
     pub restoring: bool,
+    /// The one selected host has just been added to `cluster.toml`.
+    pub newly_listed: bool,
     /// `boot cert renew`.
     pub renew: bool,
 }
@@ -85,6 +87,10 @@ pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> 
             Ok((run.await?, None))
         };
         let (run, founder) = env.unless_interrupted(prepared).await?;
+        if request.newly_listed {
+            env.unless_interrupted(registered::refuse_alias(&run, &fleet))
+                .await?;
+        }
         upgrade::check(&run, &fleet)?;
         Rollout::new(env, &run, &fleet, &playbooks, request, founder)
             .run()

@@ -64,6 +64,7 @@ pub async fn add(
         .map_or(host, |at| &config.hosts[at])
         .label();
     request.limit = vec![label.clone()];
+    request.newly_listed = is_new;
     let ended = apply(env, &config, &request).await;
 
     // A mistyped target must not stay listed: every later run would wait for it.

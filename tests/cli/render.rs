@@ -94,6 +94,21 @@ fn without_hosts_it_renders_one_of_each_role_and_the_same_bytes_again() {
 }
 
 #[test]
+fn keepalived_has_unicast_peers_and_a_router_id_from_the_vip() {
+    let folder = Folder::new(
+        r#"vip = "10.0.0.100"
+        hosts = [
+            { target = "a", address = "10.0.0.5", role = "control-plane" },
+            { target = "b", address = "10.0.0.6", role = "control-plane" },
+        ]"#,
+    );
+    let text = &folder.rendered()["hosts/a/files/etc/keepalived/keepalived.conf"];
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    has(&words, "unicast_src_ip 10.0.0.5 unicast_peer { 10.0.0.6 }");
+    has(&words, "virtual_router_id 100 ");
+}
+
+#[test]
 fn what_is_configured_is_no_placeholder() {
     let folder = Folder::new(
         r#"hosts = [{ target = "a", name = "cp", address = "10.0.0.5", role = "control-plane" }]

@@ -17,6 +17,7 @@ fn a_cluster_is_built_and_kept() {
     assert_eq!(lab.ready_nodes("cp1"), "cp1 w1 w2");
     lab.assert_pods_connect("cp1", "w1", "w2");
     a_second_run_does_nothing(&lab);
+    a_member_is_not_listed_twice(&lab);
     only_what_is_missing_is_done(&lab);
     the_api_server_verifies_kubelets(&lab);
     drift_is_shown_and_repaired(&lab);
@@ -126,6 +127,19 @@ fn a_fresh_worker_costs_one_connection(lab: &Lab) {
 
 fn tokens(lab: &Lab) -> String {
     lab.sh("cp1", "kubectl -n kube-system get secrets --field-selector type=bootstrap.kubernetes.io/token -o name")
+}
+
+fn a_member_is_not_listed_twice(lab: &Lab) {
+    let (listed, address) = (lab.read("cluster.toml"), lab.addr("w1"));
+    lab.boot(&format!("node join --target {address}"))
+        .exits(2)
+        .says("which is listed as w1");
+    assert_eq!(lab.read("cluster.toml"), listed);
+
+    lab.list(&address);
+    lab.boot("plan").exits(1).says("[DuplicateHost]");
+    lab.boot("apply").exits(1).says("this is the same host as");
+    lab.write("cluster.toml", &listed);
 }
 
 fn a_second_run_does_nothing(lab: &Lab) {

@@ -47,6 +47,11 @@ mod slow {
         lab.sh("w1", UNDO);
         assert_eq!(state(), before);
 
+        let own = format!("target = \"w1\"\naddress = \"{}\"", lab.addr("w1"));
+        lab.replace("target = \"w1\"", &own);
+        lab.replace("10.213.0.0/16", &format!("{}/32", lab.addr("cp1")));
+        run("plan").ok().says("[FirewallSource]");
+
         lab.set("firewall = \"disable\"");
         assert_eq!(run("apply").ok().steps(), both);
         run("plan --check").ok();

@@ -20,7 +20,13 @@ fn every_problem_on_every_host_is_reported_before_any_change() {
         &format!("echo {id} >/etc/machine-id; hostname w2; mv /usr/bin/apt-get /root/"),
     );
 
+    lab.sh(
+        "w2",
+        "install -D /dev/null /usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
+    );
+
     let refused = [
+        "[KubeletPackage]",
         "[Port-6443]",
         "[Port-2379]",
         "[Keepalived]",

@@ -182,6 +182,13 @@ pub fn check(config: &Config, root: &At) -> Result<()> {
             ))
             .with_hint("use a VIP of the same family as `pods` and `services` in [network]"));
     }
+    // keepalived talks to its peers at their first addresses, and holds only that family.
+    let mut first = config.network.pods.iter().take(1);
+    if config.control_planes().count() > 1 && first.any(|net| is_v6(net) != vip.is_ipv6()) {
+        return Err(at
+            .error(format!("the VIP {vip} is of the cluster's second family"))
+            .with_hint("with several control planes, use the family that `pods` lists first"));
+    }
     let mut hosts = config.hosts.iter();
     match hosts.find(|host| host.addresses.contains(&vip) || host.target.host.parse() == Ok(vip)) {
         Some(host) => Err(at

@@ -118,6 +118,13 @@ fn networks() {
         ("vip = '10.96.0.5'", "inside `services`"),
         ("vip = 'fd00::5'", "same family"),
         (
+            "hosts = [{ target = 'cp[1:3]', role = 'control-plane' }]
+            network.pods = ['10.244.0.0/16', 'fd01::/56']
+            network.services = ['10.96.0.0/12', 'fd02::/112']
+            vip = 'fd00::5'",
+            "second family",
+        ),
+        (
             "hosts = [{ target = '10.0.0.5' }]\nvip = '10.0.0.5'",
             "address of the host",
         ),

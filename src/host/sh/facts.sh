@@ -81,6 +81,8 @@ for path in /run/systemd/system /run/systemd/resolve/resolv.conf \
     /etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/manifests/etcd.yaml \
     /var/lib/etcd/member /var/lib/kubelet/pki/kubelet.key /var/lib/rancher/k3s \
     /var/lib/rancher/rke2 /var/lib/k0s /var/lib/kubelet/pki/kubelet-server-current.pem \
+    /usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf \
+    /etc/systemd/system/kubelet.service.d/10-kubeadm.conf \
     /usr/lib/systemd/system/os-update.timer /var/lib/boot /var/lib/boot/pending/*; do
     [ -e "$path" ] && echo "$path"
 done

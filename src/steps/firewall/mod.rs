@@ -39,7 +39,10 @@ fn configure(context: &Context) -> Result<Vec<Resource>> {
             Firewall::Leave => None,
         });
     }
-    Ok(actions.into_iter().map(Resource::from).collect())
+    let opens = context.config.firewall == Firewall::Open && !actions.is_empty();
+    let warning = opens.then(|| Rules::of(context).warning()).flatten();
+    let actions = actions.into_iter().map(Resource::from);
+    Ok(actions.chain(warning.map(Resource::from)).collect())
 }
 
 fn open_firewalld(context: &Context) -> Action {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use crate::engine::{Cluster, Context};
+use crate::engine::{Cluster, Context, Problem};
 use crate::steps::kubeadm::documents;
 
 /// Ports are written `6443/tcp` or `2379-2380/tcp`.
@@ -15,6 +15,8 @@ pub struct Rules {
     between_nodes: Vec<String>,
     /// Who may use `between_nodes`; anyone when empty.
     nodes: Vec<IpNet>,
+    /// The address for whose sake `network.nodes` was set aside.
+    left_out: Option<IpAddr>,
     pub pods: Vec<IpNet>,
     /// The VIP, on a host that may hold it.
     pub vrrp: Option<IpAddr>,
@@ -39,16 +41,27 @@ impl Rules {
         between_nodes.sort();
         between_nodes.dedup();
         // A list that leaves out one of this node's own addresses cannot be all of the nodes.
-        let complete = (context.node.addresses().iter())
-            .all(|address| network.nodes.iter().any(|net| net.contains(address)));
-        let nodes = network.nodes.iter().filter(|_| complete);
+        let mut own = context.node.addresses().into_iter();
+        let left_out = own.find(|own| !network.nodes.iter().any(|net| net.contains(own)));
+        let nodes = network.nodes.iter().filter(|_| left_out.is_none());
         Self {
             public,
             between_nodes,
             nodes: nodes.map(IpNet::trunc).collect(),
+            left_out: left_out.filter(|_| !network.nodes.is_empty()),
             pods: network.pods.clone(),
             vrrp: config.vip.filter(|_| context.is_control_plane()),
         }
+    }
+
+    pub fn warning(&self) -> Option<Problem> {
+        let address = self.left_out.filter(|_| !self.between_nodes.is_empty())?;
+        let ports = self.between_nodes.join(", ");
+        Some(Problem::warning(
+            "FirewallSource",
+            format!("its address {address} is outside network.nodes, so anyone may use {ports}"),
+            "add that address's subnet to `nodes` under [network]",
+        ))
     }
 
     fn ports(&self) -> Vec<(&str, &str, Option<&IpNet>)> {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1 as core;
 
-use crate::engine::{Context, Problem};
+use crate::engine::{Context, Peer, Problem};
 use crate::kube::is_ready;
 
 const RENAME: &str = "give the host another `name` in cluster.toml";
@@ -10,7 +10,16 @@ const NEW_MACHINE_ID: &str =
     "on the clone, run `rm /etc/machine-id && systemd-machine-id-setup`, then reboot";
 
 pub fn problems(context: &Context) -> Vec<Problem> {
-    let mut problems = Vec::new();
+    let twins = others(context).filter(|peer| is_twin(context, peer));
+    let mut problems: Vec<Problem> = twins
+        .map(|twin| {
+            Problem::error(
+                "DuplicateHost",
+                format!("it is the same host as {}", twin.label),
+                "list each host once in cluster.toml",
+            )
+        })
+        .collect();
     if context.facts.is_member() {
         member(context, &mut problems);
     } else {
@@ -85,30 +94,35 @@ fn newcomer(context: &Context, problems: &mut Vec<Problem>) {
     }
 }
 
+fn others<'a>(context: &Context<'a>) -> impl Iterator<Item = &'a Peer> {
+    let label = context.host.label();
+    let peers = context.view.peers.iter().map(|peer| &**peer);
+    peers.filter(move |peer| peer.label != label)
+}
+
+fn shares_machine_id(context: &Context, peer: &Peer) -> bool {
+    let own = &context.facts.machine_id;
+    peer.facts.machine_id == *own && !own.is_empty()
+}
+
+/// Whether `peer` is this very host, under another name.
+fn is_twin(context: &Context, peer: &Peer) -> bool {
+    shares_machine_id(context, peer)
+        && peer.node.address == context.node.address
+        && peer.facts.boot_id == context.facts.boot_id
+}
+
 fn against_hosts(context: &Context, problems: &mut Vec<Problem>) {
-    let (label, facts) = (context.host.label(), context.facts);
-    for peer in context.view.peers.iter().filter(|peer| peer.label != label) {
+    for peer in others(context).filter(|peer| !is_twin(context, peer)) {
         let other = &peer.label;
-        let same_machine =
-            peer.facts.machine_id == facts.machine_id && !facts.machine_id.is_empty();
-        let same_address = peer.node.address == context.node.address;
-        if same_machine && same_address && peer.facts.boot_id == facts.boot_id {
-            let message = format!("it is the same host as {other}");
-            problems.push(Problem::error(
-                "DuplicateHost",
-                message,
-                "list each host once in cluster.toml",
-            ));
-            continue;
-        }
-        if same_machine {
+        if shares_machine_id(context, peer) {
             problems.push(Problem::error(
                 "MachineId",
                 format!("it has the same machine-id as {other}"),
                 NEW_MACHINE_ID,
             ));
         }
-        if same_address {
+        if peer.node.address == context.node.address {
             let message = format!("{other} also has the address {}", peer.node.address);
             problems.push(Problem::error(
                 "DuplicateAddress",
@@ -177,4 +191,20 @@ fn is_node_name(name: &str) -> bool {
             && !part.ends_with('-')
     };
     name.len() <= 63 && name.split('.').all(label) && name.split('.').next() != Some("localhost")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_node_name;
+
+    #[test]
+    fn a_node_name_is_a_short_dns_name() {
+        for good in ["w1", "ip-10-0-0-1.ec2.internal", &"a".repeat(63)] {
+            assert!(is_node_name(good), "{good}");
+        }
+        let long = "a".repeat(64);
+        for bad in ["", "w_1", "W1", "-w", "w-", "a..b", "localhost.lan", &long] {
+            assert!(!is_node_name(bad), "{bad}");
+        }
+    }
 }

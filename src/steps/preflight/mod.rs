@@ -29,11 +29,12 @@ fn check(context: &Context) -> Result<Vec<Resource>> {
     Ok(problems.chain(super::supplied::checks(context)).collect())
 }
 
-/// The check of kubeadm's that would refuse what the user has allowed in another way.
+/// The check of kubeadm's that would refuse what boot, or the user in another way, has allowed.
 pub fn waived(context: &Context) -> Option<String> {
     let on_v1 = context.facts.cgroup_controllers.is_none();
     let allowed = fail_cgroup_v1(context) == Some(false) && !context.cluster.minor().cgroup_v1;
-    (on_v1 && allowed).then(|| system::VERIFICATION.to_owned())
+    (on_v1 && allowed || system::has_old_but_usable_kernel(context.facts))
+        .then(|| system::VERIFICATION.to_owned())
 }
 
 fn needs(context: &Context) -> system::Needs {

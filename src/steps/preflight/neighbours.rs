@@ -9,13 +9,22 @@ use crate::shell::join;
 const FUNCTIONS: &str = include_str!("neighbours.sh");
 
 pub fn problems(context: &Context) -> Vec<Problem> {
-    if context.facts.is_member() {
-        return Vec::new();
+    let new = !context.facts.is_member();
+    let mut problems = Vec::from_iter(new.then(|| hostname(context)));
+    if let Some(vip) = context.config.vip
+        && context.is_control_plane()
+        && (new || is_moving(context))
+    {
+        problems.extend(floating(context, vip));
     }
-    let vip = context.config.vip.filter(|_| context.is_control_plane());
-    let mut problems = vec![hostname(context)];
-    problems.extend(vip.and_then(|vip| floating(context, vip)));
     problems
+}
+
+/// Whether the cluster runs, and is about to take its VIP for the first time.
+fn is_moving(context: &Context) -> bool {
+    let mut peers = context.view.peers.iter();
+    context.view.member_planes().next().is_some()
+        && !peers.any(|peer| has_boots_keepalived(&peer.facts))
 }
 
 fn hostname(context: &Context) -> Problem {
@@ -47,7 +56,7 @@ fn floating(context: &Context, vip: IpAddr) -> Option<Problem> {
     // A failed attempt may have left it with one of this cluster's control planes.
     let ours = (context.view.peers.iter())
         .any(|peer| peer.facts.address(vip).is_some() && has_boots_keepalived(&peer.facts));
-    if !context.duties.founder || ours {
+    if ours || !(context.duties.founder || is_moving(context)) {
         return None;
     }
     let taken = |by: &str| {

@@ -21,6 +21,7 @@ pub fn problems(context: &Context) -> Vec<Problem> {
     let facts = context.facts;
     let mut problems = Vec::from_iter(helpers(context));
     problems.extend(keepalived(context));
+    problems.extend(packaged_kubelet(context));
     if !facts.is_member() {
         problems.extend(modules(context));
         let others = (OTHER_KUBERNETES.iter()).filter(|(_, folder, _)| facts.exists(folder));
@@ -91,6 +92,23 @@ fn keepalived(context: &Context) -> Option<Problem> {
             "stop it, or keep it and give its address as `endpoint` in place of `vip`",
         )
     })
+}
+
+/// The drop-in of kubeadm's package applies to boot's unit too, and starts `/usr/bin/kubelet`.
+fn packaged_kubelet(context: &Context) -> Option<Problem> {
+    let mut paths = (["/etc", "/usr/lib"].into_iter())
+        .map(|root| format!("{root}/systemd/system/kubelet.service.d/10-kubeadm.conf"));
+    let path = paths.find(|path| context.facts.exists(path))?;
+    // An upgrade would drain the node, and then wait in vain for the new version.
+    let wanted = &context.cluster.versions.kubernetes;
+    Some(error_unless(
+        context
+            .member()
+            .is_some_and(|own| own.kubernetes == *wanted),
+        "KubeletPackage",
+        format!("{path} would start another kubelet than boot's"),
+        "uninstall the kubeadm and kubelet packages, or delete that file",
+    ))
 }
 
 fn ports(context: &Context) -> Vec<Problem> {

@@ -88,6 +88,11 @@ fn kernel(facts: &Facts) -> Option<Problem> {
     })
 }
 
+/// Some releases of kubeadm refuse such a kernel, where boot and the others only warn.
+pub fn has_old_but_usable_kernel(facts: &Facts) -> bool {
+    kernel(facts).is_some_and(|problem| !problem.fatal)
+}
+
 fn cgroups(facts: &Facts, needs: &Needs) -> Option<Problem> {
     // An upgrade would stop a kubelet that works today.
     let same_minor = (facts.record.iter()).any(|record| record.kubernetes.minor == needs.minor);
@@ -274,6 +279,8 @@ mod tests {
             ..PLANE
         };
         assert_eq!(found(&facts, &needs), "SystemVerification? Swap? Clock?");
+        let usable = [facts, poor(), healthy()].map(|facts| has_old_but_usable_kernel(&facts));
+        assert_eq!(usable, [true, false, false]);
     }
 
     #[test]

@@ -82,6 +82,7 @@ impl App {
             sudo_password = Some(self.ui.secret("sudo password: ").ok_or_else(no_terminal)?);
         }
         Ok(Env {
+            connectors: Default::default(),
             folder: self.folder.clone(),
             events: self.tally.clone(),
             prompter: self.ui.clone(),

@@ -16,16 +16,27 @@ const HOLDER: &str = "boot upgrade";
 const TRIES: usize = 5;
 
 impl Kube {
-    /// Takes the lock, or takes it again, until `lifetime` has passed. False without kured.
+    /// Takes the lock, or takes it again, until `lifetime` has passed. False without kured, or if
+    /// it is stopped already: by hand, or by a node that has been removed.
     pub async fn hold_reboots(&self, lifetime: Duration) -> Result<bool> {
         let now = OffsetDateTime::now_utc();
+        let set = self.get::<Value>(DAEMON_SET).await?.unwrap_or_default();
+        let other = holder(&set["metadata"]["annotations"][ANNOTATION], now);
+        if other.as_ref().is_some_and(|other| other != HOLDER)
+            && (self.nodes().await?.iter()).all(|node| node.metadata.name != other)
+        {
+            return Ok(false);
+        }
         let created = now.format(&Rfc3339).or_failed("cannot write the time")?;
         let lock = json!({ "nodeID": HOLDER, "created": created, "TTL": lifetime.as_nanos() });
         self.edit_lock(|annotations| match holder(&annotations[ANNOTATION], now) {
             Some(node) if node != HOLDER => Err(Error::failed(format!(
                 "kured's lock is held by {node}, so a node may be rebooting"
             ))
-            .with_hint("nothing was changed; run the same command again once it is released")),
+            .with_hint(format!(
+                "nothing was changed; try again later or, if that node is not coming back, \
+                 run `kubectl -n kube-system annotate daemonset kured {ANNOTATION}-`"
+            ))),
             _ => {
                 annotations[ANNOTATION] = json!(lock.to_string());
                 Ok(())

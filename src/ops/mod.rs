@@ -25,7 +25,7 @@ pub mod status;
 mod upgrade;
 mod view;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
@@ -48,6 +48,9 @@ pub struct Env {
     pub consent: consent::Consent,
     /// Ctrl-C.
     pub interrupt: CancellationToken,
+    /// One that records host keys and one that does not. A command that visits the hosts several
+    /// times reuses them, and so asks for each password once.
+    pub connectors: [OnceLock<Connector>; 2],
 }
 
 /// SSH settings from the command line, which win over `cluster.toml`.
@@ -90,8 +93,9 @@ impl Env {
             .iter()
             .chain(&self.ssh.login_password);
         passwords.for_each(|password| secrets.add(password.expose_secret()));
+        let connector = &self.connectors[usize::from(read_only)];
         Access {
-            connector: Connector::new(options),
+            connector: connector.get_or_init(|| Connector::new(options)).clone(),
             overrides: self.ssh.overrides.clone(),
             events: self.events.clone(),
             secrets,

@@ -159,16 +159,53 @@ mod slow {
         lab.boot("apply --yes").ok();
     }
 
+    fn a_change_that_was_tried_on_the_last_control_plane_is_published(lab: &Lab) {
+        lab.replace("[kube_proxy]", "[kube_proxy]\nconfigSyncPeriod = \"17m\"");
+        lab.boot("apply --yes --limit cp2").ok();
+        lab.replace("[kubelet]", "[kubelet]\nmaxPods = 77");
+        lab.boot("apply --yes").ok();
+        assert!(config_map(lab, "kube-proxy").contains("configSyncPeriod: 17m"));
+    }
+
+    fn a_live_member_is_never_taken_for_a_dead_one(lab: &Lab) {
+        lab.sh("cp2", "systemctl stop ssh");
+        lab.boot("node remove cp2 --dead --yes --wait 0")
+            .exits(1)
+            .says("its etcd member is healthy");
+        lab.sh("cp2", "systemctl start ssh");
+
+        // What an earlier cp2, at another address, would hold if it came back.
+        let paths = "/var/lib/boot/node.json /etc/kubernetes/admin.conf /etc/kubernetes/pki/ca.crt";
+        let files = lab.sh("cp2", &format!("tar -cP {paths} | base64 -w0"));
+        let (new, old) = (lab.addr("cp2"), lab.addr("old"));
+        let edit = format!(r#"sed -i 's/"{new}"/"{old}"/' /var/lib/boot/node.json"#);
+        lab.sh(
+            "old",
+            &format!("echo {files} | base64 -d | tar -xP; {edit}"),
+        );
+        let steps = lab.json("node reset --target old --yes").ok().steps();
+        assert_eq!(steps, ["old node.clean"]);
+    }
+
     #[test]
     #[ignore = "needs the lab"]
     fn a_cluster_moves_to_a_vip_and_grows() {
-        let lab = cluster("move", "cp1 cp2 w1", "cp1 w1");
-        let vip = lab.addr("vip");
-        lab.set(&format!("vip = \"{vip}\""));
+        let lab = cluster("move", "cp1 cp2 w1 old", "cp1 w1");
+        let (vip, taken) = (lab.addr("vip"), lab.addr("mirror"));
+        lab.set(&format!("vip = \"{taken}\""));
+        lab.boot("apply --yes").exits(1).says("[VipTaken]");
+        lab.sh("cp1", "test ! -e /etc/keepalived");
+        lab.replace(&taken, &vip);
         lab.boot("apply --limit w1 --yes")
             .exits(2)
             .says("control planes go first");
         lab.list("cp2");
+        lab.boot("apply --yes --limit control-plane").ok();
+        for command in ["node remove cp1", "node reset --target cp1"] {
+            lab.boot(&format!("{command} --yes"))
+                .exits(1)
+                .says("at the address of cp1: w1");
+        }
         lab.boot("apply --yes").ok();
         assert_eq!(lab.ready_nodes("cp2"), "cp1 cp2 w1");
         let url = format!("https://{vip}:6443");
@@ -180,6 +217,8 @@ mod slow {
         ] {
             assert!(text.contains(&url));
         }
+        a_change_that_was_tried_on_the_last_control_plane_is_published(&lab);
+        a_live_member_is_never_taken_for_a_dead_one(&lab);
         lab.boot("plan --check").ok();
         lab.replace(&format!("vip = \"{vip}\""), "endpoint = \"lb.lab.test\"");
         lab.boot("apply --yes").exits(2).says("can move only from");

@@ -60,7 +60,14 @@ fn mistakes_are_refused(lab: &Lab) {
     lab.boot("node reset --target cp1 --yes")
         .exits(1)
         .says("last control plane");
-    lab.sh("w1", "mv /var/lib/boot/node.json /root");
+    lab.sh("w1", "systemctl stop ssh");
+    lab.boot("node remove w1 --dead --yes --wait 0")
+        .exits(1)
+        .says("its kubelet still reports");
+    lab.sh(
+        "w1",
+        "systemctl start ssh; mv /var/lib/boot/node.json /root",
+    );
     for command in ["node reset --target w1", "node remove w1", "cluster reset"] {
         lab.boot(&format!("{command} --yes"))
             .exits(1)
@@ -154,9 +161,18 @@ mod slow {
 
         lab.sh("cp1", "systemctl stop kubelet; pkill -KILL kube-apiserver");
         assert_eq!(states(&lab), ["cp1 unknown healthy", "w1 unknown -"]);
+        let theirs = "/var/lib/etcd/member /etc/kubernetes/pki/etcd";
+        lab.sh(
+            "w1",
+            &format!("mkdir -p {theirs}; for d in {theirs}; do touch $d/own; done"),
+        );
         assert_eq!(
             lab.json("node reset --target w1 --yes").ok().steps(),
             ["w1 node.clean"]
+        );
+        lab.sh(
+            "w1",
+            &format!("for d in {theirs}; do rm $d/own; rmdir $d; done"),
         );
         assert_eq!(
             lab.json("node reset --target w1").ok().summary()["changed"],
@@ -164,7 +180,8 @@ mod slow {
         );
         let ca = lab.read("pki/ca.crt");
         lab.boot("cluster reset").exits(2).says("--allow reset");
-        lab.boot("cluster reset --yes").ok();
+        let steps = lab.json("cluster reset --yes").ok().steps();
+        assert!(steps.contains(&"cp1 etcd.snapshot".to_owned()), "{steps:?}");
         assert_eq!(lab.sh("cp1", TRACES), before);
         lab.sh(
             "cp1",

@@ -85,11 +85,17 @@ patch:
             &format!(r#"kubectl annotate {KURED} '{LOCK}={{"nodeID":"w1"}}'"#),
         );
         lab.boot("apply --yes").exits(1).says("lock is held by w1");
-        lab.sh("cp1", &format!("kubectl annotate {KURED} {LOCK}-"));
+        let gone = format!(r#"'{LOCK}={{"nodeID":"gone"}}'"#);
+        lab.sh(
+            "cp1",
+            &format!("kubectl annotate --overwrite {KURED} {gone}"),
+        );
 
         lab.boot("apply --allow upgrade --limit cp1")
             .ok()
             .says("backups/safety-");
+        assert!(kured_is_paused(&lab));
+        lab.sh("cp1", &format!("kubectl annotate {KURED} {LOCK}-"));
         // The only worker cannot give up both replicas.
         lab.set("drain_timeout = \"20s\"");
         updates_wait_for_a_failed_upgrade(&lab);
@@ -190,7 +196,14 @@ patch:
         });
         first.kill().unwrap();
         first.wait().unwrap();
-        lab.boot("apply --yes").ok();
+        let started = lab.json("apply --yes").ok().events("step-started");
+        let disrupting = ["kubeadm.upgrade", "node.drain", "node.uncordon"];
+        let mut turns: Vec<&str> = (started.iter())
+            .filter(|event| disrupting.iter().any(|step| event["step"] == *step))
+            .map(|event| event["host"].as_str().unwrap())
+            .collect();
+        turns.dedup();
+        assert_eq!(turns, ["cp2", "cp3", "w1", "w2"]);
 
         failures(&lab, "api");
         assert_eq!(failures(&lab, "service"), 0);

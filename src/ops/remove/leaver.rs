@@ -127,8 +127,21 @@ impl<'a> Leaver<'a> {
         if *healthy && !self.is_present() {
             return Err(self.alive("its etcd member is healthy"));
         }
+        if self.was_replaced_by(member).await? {
+            return Ok(None);
+        }
         etcd::check_removal(&roll, member)?;
         Ok(Some(member.clone()))
+    }
+
+    /// A host that was removed as dead may come back after another has taken its name.
+    async fn was_replaced_by(&self, member: &Member) -> Result<bool> {
+        match self.reached.as_ref().filter(|_| self.is_present()) {
+            Some((machine, found)) if !member.is_at(found.node.address) => {
+                Ok(!etcd::healthy(&machine.remote().await?).await?)
+            }
+            _ => Ok(false),
+        }
     }
 
     async fn refuse_endpoint(&self, witness: &Remote, endpoint: &Endpoint) -> Result<()> {

@@ -1,6 +1,7 @@
 //! `boot node remove`. Each step is planned from what is still there, so a second run resumes.
 
 mod leaver;
+mod stragglers;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -34,7 +35,9 @@ pub async fn remove(env: &Env, config: &Config, request: &Request) -> Result<()>
     let name = request.name.trim().to_lowercase();
     let mut index = config.hosts.iter().position(|host| host.label() == name);
     if index.is_none() {
-        let fleet = survey(env, config, &[], true).await?;
+        let access = env.access(config, request.dry_run);
+        let fleet = Fleet::survey(env, config, &access, &[], false);
+        let fleet = env.unless_interrupted(fleet).await?;
         let listed = env
             .unless_interrupted(leaver::find_listed(config, &fleet, &name))
             .await;
@@ -78,6 +81,7 @@ pub(super) async fn reset_member(
         let (plane, seen) = leaver.others(&fleet)?[0];
         let witness = plane.machine.remote().await?;
         let member = leaver.member(config, &witness, seen).await?;
+        stragglers::refuse(&env.access(config, dry_run), config, &leaver).await?;
         let mut procedure = Procedure::default();
         procedure.step(
             "etcd.remove",
@@ -163,6 +167,7 @@ async fn plan<'a>(
         let others = leaver.others(fleet)?;
         let witness = others[0].0.machine.remote().await?;
         let member = leaver.member(config, &witness, others[0].1).await?;
+        stragglers::refuse(&env.access(config, request.dry_run), config, &leaver).await?;
         leaving = member.map(|member| leave_etcd(env, &leaver, witness, member));
         peers = update_peers(config, &leaver, &others, &nodes)?;
         publish = publish_settings(config, &leaver, &others);
@@ -309,7 +314,7 @@ fn update_peers<'a>(
     let update = |(plane, found): &(&'a ControlPlane, &Found)| {
         let file = vip_settings(config, vip, &found.facts, found.node.address, &all)?;
         let body = format!(
-            "{}systemctl reload-or-restart keepalived\nrm -f /run/boot/restart/keepalived",
+            "{}boot_restart reload-or-restart keepalived\nrm -f /run/boot/restart/keepalived",
             file.script()
         );
         let script = Script::new(format!("write {}", file.path), body);

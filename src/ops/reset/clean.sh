@@ -112,12 +112,15 @@ release_files() {
 }
 
 delete_kubernetes() {
-    delete "$1" member 'unused-*' 'replaced-*' boot-restore
+    if [ -n "$1" ]; then
+        delete "$1" member 'unused-*' 'replaced-*' boot-restore
+        delete /etc/kubernetes/pki etcd 'apiserver-etcd-client.*'
+    fi
     delete /etc/kubernetes admin.conf super-admin.conf kubelet.conf bootstrap-kubelet.conf \
         controller-manager.conf scheduler.conf 'tmp/kubeadm-*'
     delete /etc/kubernetes/manifests etcd.yaml kube-apiserver.yaml kube-controller-manager.yaml \
         kube-scheduler.yaml
-    delete /etc/kubernetes/pki 'ca.*' 'sa.*' 'apiserver*' 'front-proxy-*' etcd
+    delete /etc/kubernetes/pki 'ca.*' 'sa.*' 'apiserver.*' 'apiserver-kubelet-client.*' 'front-proxy-*'
     delete /var/lib/kubelet pods plugins plugins_registry pki device-plugins pod-resources \
         checkpoints image_manager '*_state' config.yaml instance-config.yaml kubeadm-flags.env
     delete /var/log pods containers
@@ -133,7 +136,7 @@ run_undo_scripts() {
     done
 }
 
-# boot_reset CRI-SOCKET ETCD-FOLDER
+# boot_reset CRI-SOCKET ETCD-FOLDER. The folder is empty text where kubeadm ran no etcd.
 boot_reset() {
     # Without a record kubeadm never ran, and whatever is in Kubernetes' folders is another's.
     joined=

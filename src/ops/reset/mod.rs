@@ -27,12 +27,19 @@ pub(super) fn setting<'a>(facts: &'a Facts, pointer: &str) -> Option<&'a str> {
     documents.find_map(|document| document.pointer(pointer)?.as_str())
 }
 
+/// The data of the etcd that kubeadm started here. Any other etcd on the host is the user's.
+fn own_etcd(facts: &Facts) -> Option<&str> {
+    let record = facts.record.as_ref()?;
+    let external = (record.applied.iter()).any(|document| document["etcd"]["external"].is_object());
+    let data = setting(facts, "/etcd/local/dataDir").unwrap_or(etcd::DATA);
+    (record.control_plane && !external).then_some(data)
+}
+
 /// Nothing if boot has left no trace on the host.
 pub(super) fn clean<'a>(machine: &'a Machine, facts: &Facts) -> Option<Act<'a>> {
-    let arguments = join([
-        setting(facts, SOCKET).unwrap_or(CONTAINERD),
-        setting(facts, "/etcd/local/dataDir").unwrap_or(etcd::DATA),
-    ]);
+    let data = own_etcd(facts);
+    let socket = setting(facts, SOCKET).unwrap_or(CONTAINERD);
+    let arguments = join([socket, data.unwrap_or_default()]);
     let body = format!("{}\nboot_reset {arguments}", include_str!("clean.sh"));
     let script = Script::new("undo boot's changes", body).detached(LIMIT);
     let files = facts.claimed.len();
@@ -46,7 +53,7 @@ pub(super) fn clean<'a>(machine: &'a Machine, facts: &Facts) -> Option<Act<'a>> 
             "delete the pods, keys and Kubernetes state of `{}`",
             record.cluster_name
         ));
-        if record.control_plane {
+        if data.is_some() {
             act = act.and("delete etcd's data");
         }
     }
@@ -178,28 +185,7 @@ async fn plan_cluster<'a>(env: &'a Env, fleet: &'a Fleet) -> Result<Procedure<'a
         return Err(unusable.into_iter().fold(error, Error::because));
     }
     let mut procedure = Procedure::default();
-    if let Some((plane, _)) = fleet
-        .members()
-        .first()
-        .filter(|(_, found)| found.facts.api_ready)
-    {
-        let remote = plane.machine.remote().await?;
-        if etcd::healthy(&remote).await? {
-            let save = async move {
-                backup::safety_snapshot(env, &remote, "reset")
-                    .await
-                    .map(drop)
-            };
-            procedure.step(
-                "etcd.snapshot",
-                [Act::new(
-                    plane.machine.label(),
-                    "save a snapshot in backups/",
-                    save,
-                )],
-            );
-        }
-    }
+    procedure.step("etcd.snapshot", snapshot(env, fleet).await?);
     // A pod network may need the API to take a worker's pods down.
     procedure.step("node.clean", on_workers);
     procedure.step("node.clean", on_planes);
@@ -212,6 +198,27 @@ async fn plan_cluster<'a>(env: &'a Env, fleet: &'a Fleet) -> Result<Procedure<'a
         remembers.then(|| Act::new(FOLDER, summary, async { forget(folder) })),
     );
     Ok(procedure)
+}
+
+/// From the first healthy member of etcd, whether or not its API server runs.
+async fn snapshot<'a>(env: &'a Env, fleet: &'a Fleet) -> Result<Option<Act<'a>>> {
+    for (plane, found) in fleet.members() {
+        let remote = plane.machine.remote().await?;
+        if !etcd::healthy(&remote).await? {
+            continue;
+        }
+        let save = async move {
+            match backup::safety_snapshot(env, &remote, "reset").await {
+                // What has broken the cluster must not also stop its reset.
+                Err(error) if !found.facts.api_ready => env.warn(error.to_string(), None),
+                saved => drop(saved?),
+            }
+            Ok(())
+        };
+        let summary = "save a snapshot in backups/";
+        return Ok(Some(Act::new(plane.machine.label(), summary, save)));
+    }
+    Ok(None)
 }
 
 fn forget(folder: &Folder) -> Result<()> {
@@ -227,4 +234,30 @@ fn forget(folder: &Folder) -> Result<()> {
         lock.cluster = None;
         Ok(())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::Record;
+
+    #[test]
+    fn only_the_etcd_that_kubeadm_started_is_deleted() {
+        let data = |control_plane: bool, etcd: &str| {
+            let record = format!(
+                r#"{{"format": 1, "cluster_id": "", "cluster_name": "", "endpoint": "", "name": "",
+                "control_plane": {control_plane}, "addresses": [], "kubernetes": "1.34.0",
+                "applied": [null, {{"etcd": {etcd}}}]}}"#
+            );
+            let facts = Facts {
+                record: Some(Record::parse(&record).unwrap()),
+                ..Facts::default()
+            };
+            own_etcd(&facts).map(str::to_owned)
+        };
+        assert_eq!(data(true, "null").unwrap(), "/var/lib/etcd");
+        assert_eq!(data(true, r#"{"local": {"dataDir": "/e"}}"#).unwrap(), "/e");
+        assert_eq!(data(true, r#"{"external": {"endpoints": []}}"#), None);
+        assert_eq!(data(false, "null"), None);
+    }
 }

@@ -94,6 +94,7 @@ async fn run(env: &Env, config: &Config, fleet: &Fleet, request: Request) -> Res
         failure: Mutex::default(),
     });
     let env = Env {
+        connectors: env.connectors.clone(),
         folder: env.folder.clone(),
         events: inner.clone(),
         prompter: env.prompter.clone(),

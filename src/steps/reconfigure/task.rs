@@ -18,6 +18,8 @@ use crate::template::to_yaml;
 
 /// Above the sum of the script's own waits, so that it always gets to undo.
 const LIMIT: Duration = Duration::from_secs(60 * 60);
+const PROXY: &str = "kube-proxy";
+const DNS: &str = "coredns";
 
 #[derive(Default)]
 pub struct Work {
@@ -65,7 +67,17 @@ impl Reconfigure {
             && others.all(|other| Settings::recorded(other).shared() == wanted.shared());
         let proxy = now.kube_proxy != wanted.kube_proxy
             || record.endpoint != endpoint
-            || now.cluster["imageRepository"] != wanted.cluster["imageRepository"];
+            || now.cluster["imageRepository"] != wanted.cluster["imageRepository"]
+            || facts.owes(PROXY);
+        let addons = addons(context, &wanted, proxy, work.dns || facts.owes(DNS));
+        // Its record will no longer show these changes, and it may yet be the one to publish them.
+        let owed = if publish {
+            format!("rm -f {} {}", pending(PROXY), pending(DNS))
+        } else {
+            let owed = addons.iter().filter(|_| context.is_control_plane());
+            owed.map(|name| format!(": | boot_write {} 600\n", pending(name)))
+                .collect()
+        };
         let data = match text(&wanted.cluster, "/etcd/local/dataDir") {
             "" => "/var/lib/etcd",
             folder => folder,
@@ -82,10 +94,7 @@ impl Reconfigure {
             ("endpoint", &endpoint),
             ("etcd_data", data),
             ("publish", flag(publish)),
-            (
-                "addons",
-                &addons(context, &wanted, proxy, work.dns).join(" "),
-            ),
+            ("addons", &addons.join(" ")),
             (
                 "server",
                 &Cluster::api_url(context.config, context.node.address),
@@ -108,6 +117,7 @@ impl Reconfigure {
             {kubelet} | boot_write $kubelet_config 600
             boot_reconfigure {inputs}
             boot_seal {sealed}
+            {owed}
             {record}
             rm -f {marker}",
             functions = include_str!("change.sh"),
@@ -138,8 +148,8 @@ fn addons(context: &Context, wanted: &Settings, proxy: bool, dns: bool) -> Vec<&
             && !skips("addon")
             && !skips(&format!("addon/{name}"))
     };
-    let proxy = (proxy && has("kube-proxy", "proxy")).then_some("kube-proxy");
-    let dns = (dns && has("coredns", "dns")).then_some("coredns");
+    let proxy = (proxy && has(PROXY, "proxy")).then_some(PROXY);
+    let dns = (dns && has(DNS, "dns")).then_some(DNS);
     proxy.into_iter().chain(dns).collect()
 }
 

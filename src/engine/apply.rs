@@ -154,6 +154,9 @@ impl Unit {
         if self.goal != UnitGoal::Current {
             body += &format!("systemctl enable --quiet --no-reload {name}\n");
         }
+        if self.goal == UnitGoal::Enabled {
+            body += &format!("[ -e {owed} ] || exit 0\n");
+        }
         let needed = match self.goal {
             UnitGoal::Running => format!("[ -e {owed} ] || ! systemctl is-active --quiet {name}"),
             _ => format!("[ -e {owed} ]"),

@@ -75,7 +75,7 @@ pub struct Unit {
 pub enum UnitGoal {
     /// Enabled and active.
     Running,
-    /// Enabled; something else starts it.
+    /// Enabled. kubeadm reloads systemd and starts it.
     Enabled,
     /// Disabled and inactive.
     Stopped,

@@ -78,9 +78,16 @@ fn by_ctr_script(context: &Context) -> String {
     } else {
         "/(pause|kube-proxy):"
     };
+    // The daemon pulls at half the cost, but unpacks only for its default snapshotter.
+    let snapshotter = cri::snapshotter(context);
+    let local = if snapshotter == "overlayfs" {
+        ""
+    } else {
+        "--local "
+    };
     format!(
         r#"pull() {{
-            {ctr} pull --local --skip-metadata --hosts-dir {hosts} --snapshotter {snapshotter} "$1" >/dev/null
+            {ctr} pull {local}--skip-metadata --hosts-dir {hosts} --snapshotter {snapshotter} "$1" >/dev/null
         }}
         images=$(kubeadm config images list --config {CONFIG})
         present=$({ctr} check --quiet)
@@ -100,7 +107,7 @@ fn by_ctr_script(context: &Context) -> String {
         done"#,
         network = join(network_images(context)),
         hosts = cri::registries::FOLDER,
-        snapshotter = quote(cri::snapshotter(context)),
+        snapshotter = quote(snapshotter),
     )
 }
 

@@ -15,6 +15,7 @@ const POLL: Duration = Duration::from_millis(700);
 /// A node's taints lag its readiness, so a pod is briefly unschedulable on any new cluster.
 const UNSCHEDULABLE: Duration = Duration::from_secs(25);
 const HURRY_LIMIT: usize = 10;
+const GRACE_POLLS: usize = 4;
 const REUSE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone)]
@@ -34,7 +35,7 @@ impl DnsPods {
         if let Some((pods, _)) = last.as_ref().filter(|(_, at)| at.elapsed() < REUSE) {
             return Ok(pods.clone());
         }
-        let mut hurried = 0;
+        let (mut hurried, mut polls_since_ready) = (0, 0);
         loop {
             let list: Option<List<Pod>> = kube.get(PODS).await?;
             let pods = list.map(|list| list.items).unwrap_or_default();
@@ -49,11 +50,14 @@ impl DnsPods {
                 |pod: &Pod| condition(pod, "PodScheduled").is_some_and(|c| c.status == "False");
             let nowhere =
                 !pods.is_empty() && pods.iter().all(stuck) && began.elapsed() > UNSCHEDULABLE;
-            if !ready.is_empty() || nowhere {
+            // The others are a moment behind the first, or ten seconds if nobody hurries them.
+            polls_since_ready += usize::from(!ready.is_empty());
+            let settled = !pods.iter().any(is_coming) || polls_since_ready > GRACE_POLLS;
+            if !ready.is_empty() && settled || nowhere {
                 *last = Some((ready.clone(), Instant::now()));
                 return Ok(ready);
             }
-            if began.elapsed() > LIMIT {
+            if ready.is_empty() && began.elapsed() > LIMIT {
                 let error = Error::failed(format!(
                     "no DNS pod was ready within {} seconds",
                     LIMIT.as_secs()
@@ -113,6 +117,16 @@ fn starting(pod: &Pod) -> Option<&str> {
     let runs = container.state.as_ref()?.running.is_some();
     let name = pod.metadata.name.as_deref();
     name.filter(|_| runs && !container.ready && container.restart_count == 0)
+}
+
+/// Whether the pod has a node and is on its first way to being ready.
+fn is_coming(pod: &Pod) -> bool {
+    let placed = condition(pod, "PodScheduled").is_some_and(|c| c.status == "True");
+    let phase = pod
+        .status
+        .as_ref()
+        .and_then(|status| status.phase.as_deref());
+    starting(pod).is_some() || placed && phase == Some("Pending")
 }
 
 fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {

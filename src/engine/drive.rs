@@ -1,11 +1,11 @@
 //! Takes one host through its playbook: look, plan, do, and again after a dropped link.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{MutexGuard, SemaphorePermit};
 
-use super::head_start::PATIENCE;
+use super::head_start::{HEAVY, PATIENCE};
 use super::{
     Context, Declared, Download, Duties, Filter, Machine, Node, Plan, Playbook, Resource, Run,
     Session, Stage, StepPlan,
@@ -81,8 +81,11 @@ impl<'a> Job<'a> {
         // Taken once: after a reconnect, every turn may be held by hosts that wait for this one.
         let mut slot = self.take_turn(&plan).await?;
         // Only now, since hosts that follow it hold turns.
-        let steps = plan.to_run().map(|step| step.step.as_str());
-        let _leading = self.duties.founder.then(|| self.run.head_start.lead(steps));
+        let steps: Vec<&str> = plan.to_run().map(|step| step.step.as_str()).collect();
+        let _leading = self
+            .duties
+            .founder
+            .then(|| self.run.head_start.lead(&steps));
         let mut reconnects = 0;
         loop {
             match self.stages(&plan, &mut slot).await {
@@ -192,10 +195,24 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
+    async fn give_way(&self, steps: &[StepPlan]) -> Option<MutexGuard<'a, ()>> {
+        let run = self.run;
+        let is_heavy = |step: &StepPlan| !step.filtered && HEAVY.contains(&step.step.as_str());
+        if self.duties.founder || run.head_start.is_open() || !steps.iter().any(is_heavy) {
+            return None;
+        }
+        let report = &self.machine.report;
+        report.activity("letting the first control plane go first");
+        let follow = async { Ok(run.head_start.follow(PATIENCE).await) };
+        // The first step is the one to say that the run was stopped.
+        run.unless_stopped(follow).await.ok().flatten()
+    }
+
     async fn steps(&mut self, steps: &[StepPlan]) -> Result<(), Failure> {
         if steps.is_empty() {
             return Ok(());
         }
+        let _lane = self.give_way(steps).await;
         let session = Session {
             run: self.run,
             machine: &self.machine,
@@ -203,34 +220,23 @@ impl<'a> Job<'a> {
             node: &self.node,
             facts: self.facts.clone(),
         };
-        let downloads: Vec<(&str, &Download)> = (steps.iter().filter(|step| !step.filtered))
-            .flat_map(|step| step.resources.iter().map(move |one| (step, one)))
-            .filter_map(|(step, resource)| match resource {
-                Resource::Download(download) => Some((step.step.as_str(), download)),
+        let downloads: Vec<&Download> = (steps.iter().filter(|step| !step.filtered))
+            .flat_map(|step| &step.resources)
+            .filter_map(|resource| match resource {
+                Resource::Download(download) => Some(download),
                 _ => None,
             })
             .collect();
         let (run, founder) = (self.run, self.duties.founder);
-        let mut patience = if founder { Duration::ZERO } else { PATIENCE };
-        let at_most = patience;
         let ahead = async {
-            if let Some((first, _)) = downloads.first() {
-                run.head_start.follow(first, at_most).await;
-                if run.check_stop().is_ok() {
-                    let all: Vec<&Download> = downloads.iter().map(|(_, one)| *one).collect();
-                    let _ = session.prefetch(&all).await;
-                }
+            if !downloads.is_empty() && run.check_stop().is_ok() {
+                let _ = session.prefetch(&downloads).await;
             }
             std::future::pending().await
         };
         let changed = &mut self.changed;
         let in_order = async {
             for step in steps {
-                if !patience.is_zero() && run.head_start.is_ahead(&step.step) {
-                    let report = &session.remote.report;
-                    report.activity("letting the first control plane download first");
-                    patience = run.head_start.follow(&step.step, patience).await;
-                }
                 let done = do_step(&session, step).await;
                 *changed += usize::from(done.map_err(Failure::at(&step.step))?);
                 if founder {

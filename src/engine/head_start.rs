@@ -1,53 +1,85 @@
-//! Lets the first control plane have a shared uplink, mirror and registry to itself.
-//!
-//! No other host can join before it serves, so theirs are the downloads that can wait.
+//! Keeps the other hosts from crowding the first control plane off a shared uplink, registry or
+//! hypervisor. None can join before it serves, so theirs is the work that can wait.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::time::timeout;
 
-/// All that one host waits in a run. `kubeadm init` and its first signed token take longer, so a
+/// The longest that a host waits. `kubeadm init` and its first signed token take longer, so a
 /// host with a link of its own loses nothing.
 pub const PATIENCE: Duration = Duration::from_secs(15);
 
 /// The steps that move the bytes.
-const STEPS: [&str; 3] = ["cri.install", "kubernetes.install", "images.pull"];
+pub const HEAVY: [&str; 4] = [
+    "packages.install",
+    "cri.install",
+    "kubernetes.install",
+    "images.pull",
+];
 
-/// Those of [`STEPS`] that the founder has yet to finish.
+/// Which of the other hosts may prepare.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Way {
+    /// The founder is downloading its programs.
+    Closed,
+    /// It is pulling images and starting the cluster, which leaves room for one more.
+    OneAtATime,
+    #[default]
+    Open,
+}
+
 #[derive(Default)]
-pub struct HeadStart(watch::Sender<BTreeSet<&'static str>>);
+pub struct HeadStart {
+    way: watch::Sender<Way>,
+    lane: Mutex<()>,
+}
 
 /// Dropping it lets every host go on.
 pub struct Leading<'a>(&'a HeadStart);
 
 impl HeadStart {
-    pub fn lead<'s>(&self, steps: impl Iterator<Item = &'s str>) -> Leading<'_> {
-        let known = steps.filter_map(|step| STEPS.into_iter().find(|own| *own == step));
-        self.0.send_replace(known.collect());
+    pub fn lead(&self, steps: &[&str]) -> Leading<'_> {
+        self.way.send_replace(match steps {
+            _ if !steps.contains(&"kubeadm.init") => Way::Open,
+            _ if steps.contains(&"cri.install") => Way::Closed,
+            _ => Way::OneAtATime,
+        });
         Leading(self)
     }
 
     pub fn passed(&self, step: &str) {
-        self.0.send_if_modified(|ahead| ahead.remove(step));
+        let next = match step {
+            "cri.install" => Way::OneAtATime,
+            "kubeadm.init" => Way::Open,
+            _ => return,
+        };
+        self.way.send_modify(|way| *way = next.max(*way));
     }
 
-    pub fn is_ahead(&self, step: &str) -> bool {
-        self.0.borrow().contains(step)
+    pub fn is_open(&self) -> bool {
+        *self.way.borrow() == Way::Open
     }
 
-    /// Waits until the founder is past `step`, and returns what is left of `patience`.
-    pub async fn follow(&self, step: &str, patience: Duration) -> Duration {
-        let (began, mut ahead) = (Instant::now(), self.0.subscribe());
-        let _ = timeout(patience, ahead.wait_for(|ahead| !ahead.contains(step))).await;
-        patience.saturating_sub(began.elapsed())
+    /// Waits for room, up to `patience`. The next host gets the lane when the guard is dropped.
+    pub async fn follow(&self, patience: Duration) -> Option<MutexGuard<'_, ()>> {
+        let until = async |least: Way| {
+            let _ = self.way.subscribe().wait_for(|way| *way >= least).await;
+        };
+        let lane = async {
+            until(Way::OneAtATime).await;
+            self.lane.lock().await
+        };
+        tokio::select! {
+            _ = timeout(patience, until(Way::Open)) => None,
+            lane = lane => Some(lane),
+        }
     }
 }
 
 impl Drop for Leading<'_> {
     fn drop(&mut self) {
-        self.0.0.send_replace(BTreeSet::new());
+        self.0.way.send_replace(Way::Open);
     }
 }
 
@@ -58,20 +90,31 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn hosts_wait_only_for_downloads_that_the_founder_still_has_ahead() {
+    async fn the_others_wait_then_take_turns_then_all_go() {
         let start = HeadStart::default();
-        let waits = |step| start.follow(step, PATIENCE).now_or_never().is_none();
-        assert!(!waits("images.pull"));
+        let go = || start.follow(PATIENCE).now_or_never();
+        let _leading = start.lead(&["cri.install", "kubeadm.init"]);
+        assert!(go().is_none());
+        assert!(start.follow(Duration::from_millis(1)).await.is_none());
 
-        let leading = start.lead(["packages.install", "cri.install", "images.pull"].into_iter());
-        assert!(waits("cri.install") && waits("images.pull"));
-        assert!(!waits("packages.install") && !waits("kubernetes.install"));
         start.passed("cri.install");
-        assert!(!waits("cri.install") && waits("images.pull"));
+        let first = go().unwrap();
+        assert!(first.is_some() && go().is_none());
+        drop(first);
+        let second = go().unwrap();
+        assert!(second.is_some() && go().is_none());
 
-        let brief = Duration::from_millis(1);
-        assert_eq!(start.follow("images.pull", brief).await, Duration::ZERO);
-        drop(leading);
-        assert!(!waits("images.pull"));
+        start.passed("kubeadm.init");
+        start.passed("cri.install");
+        assert!(go().is_some());
+    }
+
+    #[test]
+    fn nobody_waits_for_a_founder_that_has_failed_or_will_start_nothing() {
+        let start = HeadStart::default();
+        drop(start.lead(&["cri.install", "kubeadm.init"]));
+        assert!(start.is_open());
+        let _leading = start.lead(&["cri.install"]);
+        assert!(start.is_open());
     }
 }

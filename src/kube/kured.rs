@@ -13,6 +13,7 @@ const DAEMON_SET: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kured"
 const ANNOTATION: &str = "weave.works/kured-node-lock";
 /// No node can have this name.
 const HOLDER: &str = "boot upgrade";
+const FOREVER: Duration = Duration::from_secs(7 * 24 * 3600);
 const TRIES: usize = 5;
 
 impl Kube {
@@ -21,18 +22,21 @@ impl Kube {
     pub async fn hold_reboots(&self, lifetime: Duration) -> Result<bool> {
         let now = OffsetDateTime::now_utc();
         let set = self.get::<Value>(DAEMON_SET).await?.unwrap_or_default();
-        let other = holder(&set["metadata"]["annotations"][ANNOTATION], now);
-        if other.as_ref().is_some_and(|other| other != HOLDER)
-            && (self.nodes().await?.iter()).all(|node| node.metadata.name != other)
-        {
+        let held = &set["metadata"]["annotations"][ANNOTATION];
+        let mut absent = holder(held, now).filter(|other| other != HOLDER);
+        if absent.is_some() && (self.nodes().await?.iter()).any(|n| n.metadata.name == absent) {
+            absent = None;
+        }
+        // One that might end in the middle of the work is taken over instead.
+        if absent.is_some() && holder(held, now + FOREVER).is_some() {
             return Ok(false);
         }
         let created = now.format(&Rfc3339).or_failed("cannot write the time")?;
         let lock = json!({ "nodeID": HOLDER, "created": created, "TTL": lifetime.as_nanos() });
         self.edit_lock(|annotations| match holder(&annotations[ANNOTATION], now) {
-            Some(node) if node != HOLDER => Err(Error::failed(format!(
-                "kured's lock is held by {node}, so a node may be rebooting"
-            ))
+            Some(node) if node != HOLDER && Some(&node) != absent.as_ref() => Err(Error::failed(
+                format!("kured's lock is held by {node}, so a node may be rebooting"),
+            )
             .with_hint(format!(
                 "nothing was changed; try again later or, if that node is not coming back, \
                  run `kubectl -n kube-system annotate daemonset kured {ANNOTATION}-`"

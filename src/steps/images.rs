@@ -78,13 +78,11 @@ fn by_ctr_script(context: &Context) -> String {
     } else {
         "/(pause|kube-proxy):"
     };
-    // The daemon pulls at half the cost, but unpacks only for its default snapshotter.
+    // The daemon pulls at half the cost. But it unpacks only for its default snapshotter, and
+    // a member's has yet to learn of a proxy that came with the upgrade.
     let snapshotter = cri::snapshotter(context);
-    let local = if snapshotter == "overlayfs" {
-        ""
-    } else {
-        "--local "
-    };
+    let by_daemon = snapshotter == "overlayfs" && !context.facts.is_member();
+    let local = if by_daemon { "" } else { "--local " };
     format!(
         r#"pull() {{
             {ctr} pull {local}--skip-metadata --hosts-dir {hosts} --snapshotter {snapshotter} "$1" >/dev/null

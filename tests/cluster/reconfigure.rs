@@ -165,6 +165,9 @@ mod slow {
         lab.replace("[kubelet]", "[kubelet]\nmaxPods = 77");
         lab.boot("apply --yes").ok();
         assert!(config_map(lab, "kube-proxy").contains("configSyncPeriod: 17m"));
+        for host in ["cp1", "cp2"] {
+            lab.sh(host, "test ! -e /var/lib/boot/pending/kube-proxy");
+        }
     }
 
     fn a_live_member_is_never_taken_for_a_dead_one(lab: &Lab) {
@@ -183,6 +186,12 @@ mod slow {
             "old",
             &format!("echo {files} | base64 -d | tar -xP; {edit}"),
         );
+        let listed = lab.read("cluster.toml");
+        lab.append("[[hosts]]\ntarget = \"old\"\nrole = \"control-plane\"");
+        let steps = lab.json("node remove old --dry-run").ok().steps();
+        let harms = |step: &String| step.ends_with("etcd.remove") || step.ends_with("node.delete");
+        assert!(!steps.iter().any(harms), "{steps:?}");
+        lab.write("cluster.toml", &listed);
         let steps = lab.json("node reset --target old --yes").ok().steps();
         assert_eq!(steps, ["old node.clean"]);
     }

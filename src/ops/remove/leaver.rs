@@ -136,12 +136,28 @@ impl<'a> Leaver<'a> {
 
     /// A host that was removed as dead may come back after another has taken its name.
     async fn was_replaced_by(&self, member: &Member) -> Result<bool> {
-        match self.reached.as_ref().filter(|_| self.is_present()) {
-            Some((machine, found)) if !member.is_at(found.node.address) => {
-                Ok(!etcd::healthy(&machine.remote().await?).await?)
-            }
-            _ => Ok(false),
-        }
+        let Some((machine, found)) = self.reached.as_ref().filter(|_| self.is_present()) else {
+            return Ok(false);
+        };
+        // After a failed join, only the record has the address that was tried.
+        let tried = (found.facts.record.iter()).flat_map(|record| &record.addresses);
+        let mut own = tried.chain([&found.node.address]);
+        Ok(!own.any(|address| member.is_at(*address))
+            && !etcd::healthy(&machine.remote().await?).await?)
+    }
+
+    /// Whether this Node is the leaver's, and not that of a host that has taken its name since.
+    pub fn owns(&self, node: &Node) -> bool {
+        let info = node
+            .status
+            .as_ref()
+            .and_then(|status| status.node_info.as_ref());
+        let is_anothers = |(_, found): &(&Machine, Found)| {
+            info.is_some_and(|info| info.machine_id != found.facts.machine_id)
+                && registered::address(node) != self.address
+        };
+        registered::name(node) == self.name
+            && !(self.is_present() && self.reached.as_ref().is_some_and(is_anothers))
     }
 
     async fn refuse_endpoint(&self, witness: &Remote, endpoint: &Endpoint) -> Result<()> {

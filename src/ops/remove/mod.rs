@@ -161,7 +161,7 @@ async fn plan<'a>(
     let nodes = kube.nodes().await?;
     let leaver = reached.map_or_else(|| Leaver::absent(name, host, &nodes), Ok)?;
     let name = leaver.name.clone();
-    let node = nodes.iter().find(|node| registered::name(node) == name);
+    let node = nodes.iter().find(|node| leaver.owns(node));
     let (mut leaving, mut peers, mut publish) = (None, Vec::new(), None);
     if leaver.role == Role::ControlPlane && config.kubeconfig.is_none() {
         let others = leaver.others(fleet)?;

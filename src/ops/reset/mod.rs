@@ -115,7 +115,7 @@ async fn is_our_etcd_member(env: &Env, machine: &Machine, facts: &Facts) -> Resu
         Ok(()) => {
             let never_served =
                 !lock.has_served() && facts.attempt.as_ref().is_some_and(|attempt| attempt.init);
-            return Ok(facts.has_control_plane_state() && !never_served);
+            return Ok(record.control_plane && facts.has_control_plane_state() && !never_served);
         }
         // Our record beside another CA: someone has since joined the host elsewhere by hand.
         Err(error) if lock.cluster.is_some_and(|pin| pin.id == record.cluster_id) => {

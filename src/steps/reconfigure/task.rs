@@ -37,6 +37,7 @@ pub struct Work {
 pub struct Reconfigure {
     changes: Vec<Change>,
     script: Script,
+    publish: bool,
     /// The files would be those of a version that this host does not run yet.
     before_upgrade: bool,
     /// It restarts an etcd that the host should be running.
@@ -71,13 +72,10 @@ impl Reconfigure {
             || facts.owes(PROXY);
         let addons = addons(context, &wanted, proxy, work.dns || facts.owes(DNS));
         // Its record will no longer show these changes, and it may yet be the one to publish them.
-        let owed = if publish {
-            format!("rm -f {} {}", pending(PROXY), pending(DNS))
-        } else {
-            let owed = addons.iter().filter(|_| context.is_control_plane());
-            owed.map(|name| format!(": | boot_write {} 600\n", pending(name)))
-                .collect()
-        };
+        let owed: String = (addons.iter())
+            .filter(|_| context.is_control_plane() && !publish)
+            .map(|name| format!(": | boot_write {} 600\n", pending(name)))
+            .collect();
         let data = match text(&wanted.cluster, "/etcd/local/dataDir") {
             "" => "/var/lib/etcd",
             folder => folder,
@@ -130,6 +128,7 @@ impl Reconfigure {
         );
         Ok(Self {
             changes,
+            publish,
             script: Script::new("kubeadm init phase, with the new settings", body).detached(LIMIT),
             before_upgrade: record.kubernetes != cluster.versions.kubernetes,
             restarts_etcd: work.parts.contains(&ETCD)
@@ -173,6 +172,13 @@ impl Task for Reconfigure {
                 "repair the control plane with etcd's settings as they were, then change those",
             ));
         }
-        session.remote.run(&self.script).await
+        session.remote.run(&self.script).await?;
+        let settle = Script::line(format!("rm -f {} {}", pending(PROXY), pending(DNS)));
+        let planes = session.run.control_planes.get().into_iter().flatten();
+        for plane in planes.filter(|plane| self.publish && plane.is_connected()) {
+            // A marker that stays only has the same settings published once more.
+            let _ = async { plane.remote().await?.run(&settle).await }.await;
+        }
+        Ok(())
     }
 }

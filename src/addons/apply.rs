@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use time::OffsetDateTime;
 use tokio::time::{Instant, sleep};
 
 use super::order::{self, Stage};
@@ -21,7 +22,10 @@ pub async fn apply(kube: &Kube, plan: &Plan, report: &Reporter) -> Result<()> {
     }
     let mut work = plan.work.clone();
     let mut records = plan.records.clone();
-    work.iter().for_each(|work| announce(work, &mut records));
+    for work in &mut work {
+        work.added = record::added(&plan.records, &work.addon.name, OffsetDateTime::now_utc());
+        announce(work, &mut records);
+    }
     if records != plan.records {
         record::write(kube, &records).await?;
     }
@@ -44,6 +48,7 @@ fn announce(work: &Work, records: &mut Records) {
     }
     let record = records.entry(work.addon.name.clone()).or_default();
     (record.unfinished, record.removed) = (true, false);
+    record.added = work.added;
     record.objects.extend(work.refs());
     // One that someone has deleted is about to be created by boot.
     let still_there = |id: &Ref| work.adopted.contains(id) || !work.refs().contains(id);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::prune::{self, Pruning};
+use super::prune::{self, Prune, Pruning};
 use super::record::{self, Installed, Record, Records};
 use super::{Addon, diff, order, pod_network};
 use crate::config::Config;
@@ -21,6 +21,15 @@ pub struct Plan {
     /// Add-ons with a record that may lose volumes, CRDs and namespaces in use.
     pub(super) prune_data: BTreeSet<String>,
     pub(super) records: Records,
+    prunes: Vec<Prune>,
+}
+
+impl Plan {
+    /// The add-ons of which the plan would delete something. What a chart's upgrade drops is not
+    /// known until helm has run.
+    pub(crate) fn prunes(&self) -> Vec<Prune> {
+        self.prunes.clone()
+    }
 }
 
 /// One wanted add-on.
@@ -32,6 +41,8 @@ pub(super) struct Work {
     pub release: Option<Release>,
     /// Those of `objects` that boot did not create.
     pub adopted: BTreeSet<Ref>,
+    /// From its record. A new add-on gets one when it is applied.
+    pub added: Option<i64>,
     pub apply: bool,
     pub install: bool,
 }
@@ -54,6 +65,7 @@ impl Work {
             objects,
             release,
             adopted: BTreeSet::new(),
+            added: None,
             apply: false,
             install: false,
         })
@@ -79,6 +91,7 @@ impl Work {
     pub fn record(&self) -> Record {
         Record {
             version: self.addon.version.clone(),
+            added: self.added,
             network: self.addon.network,
             release: self.addon.chart.as_ref().map(|chart| Installed {
                 namespace: chart.namespace.clone(),
@@ -165,6 +178,7 @@ pub async fn plan(kube: &Kube, config: &Config, addons: &[Addon]) -> Result<Plan
     let known = Known::new(&records);
     for work in &mut work {
         let name = work.addon.name.clone();
+        work.added = records.get(&name).and_then(|record| record.added);
         let compare = |objects| compare(kube, &name, objects, &live, dry_run.as_ref().ok());
         let mut of_chart = Vec::new();
         if let Some(chart) = &work.addon.chart {
@@ -198,8 +212,10 @@ pub async fn plan(kube: &Kube, config: &Config, addons: &[Addon]) -> Result<Plan
         work,
         prune_data: consenting.map(|(name, _)| name.clone()).collect(),
         records,
+        prunes: Vec::new(),
     };
     let pruning = prune::decide(kube, &plan.work, &plan.records, &plan.prune_data).await?;
+    plan.prunes = prune::summary(&pruning, addons, &plan.records);
     plan.changes
         .extend(pruning.iter().flat_map(Pruning::changes));
     if plan.changes.is_empty() {

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use time::OffsetDateTime;
 
-use super::DEFAULT_TIMEOUT;
 use super::order::{self, Stage};
 use super::plan::Work;
 use super::record::{Record, Records};
+use super::{Addon, DEFAULT_TIMEOUT};
 use crate::error::Result;
 use crate::event::Change;
 use crate::kube::{Found, KEEP, Kube, Ref, Release, items, text};
@@ -24,6 +25,26 @@ pub struct Pruning {
     /// Each with the reason, as a sentence for the user.
     pub spared: Vec<String>,
     kept: BTreeSet<Ref>,
+}
+
+/// An add-on of which a plan would delete something.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Prune {
+    pub name: String,
+    /// The add-on is no longer in the folder, or is disabled.
+    pub whole: bool,
+    /// When it was first applied. One with no time counts as seen by every folder.
+    pub added: Option<OffsetDateTime>,
+}
+
+pub(super) fn summary(prunings: &[Pruning], wanted: &[Addon], records: &Records) -> Vec<Prune> {
+    let deletes = |pruning: &&Pruning| pruning.release.is_some() || !pruning.delete.is_empty();
+    let prune = |Pruning { name, .. }: &Pruning| Prune {
+        name: name.clone(),
+        whole: wanted.iter().all(|addon| addon.name != *name),
+        added: records.get(name).and_then(Record::added_at),
+    };
+    prunings.iter().filter(deletes).map(prune).collect()
 }
 
 pub fn holds_data(id: &Ref) -> bool {
@@ -254,4 +275,37 @@ pub fn records_after(work: &[Work], prunings: &[Pruning]) -> Records {
             .kept = pruning.kept.clone();
     }
     records
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::addons::tests::loaded;
+
+    #[test]
+    fn only_add_ons_that_lose_something_are_prunes() {
+        let object = json!({"kind": "ConfigMap"});
+        let [mut flannel, mut dropped, mut spared] =
+            ["flannel", "dropped", "spared"].map(|name| Pruning {
+                name: name.into(),
+                ..Pruning::default()
+            });
+        flannel.delete.push(Ref::of(&object));
+        dropped.delete.push(Ref::of(&object));
+        spared.keep(&object, "it may hold data");
+        let record = Record {
+            added: Some(0),
+            ..Record::default()
+        };
+        let records = Records::from([("dropped".into(), record)]);
+        let prunes = summary(&[flannel, dropped, spared], &loaded("", &[]), &records);
+        let found: Vec<_> = prunes
+            .iter()
+            .map(|p| (&*p.name, p.whole, p.added))
+            .collect();
+        let epoch = Some(OffsetDateTime::UNIX_EPOCH);
+        assert_eq!(found, [("flannel", false, None), ("dropped", true, epoch)]);
+    }
 }

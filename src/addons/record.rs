@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use time::OffsetDateTime;
 
 use crate::error::{Cause, Error, Result};
 use crate::kube::{Kube, Ref};
@@ -16,6 +17,9 @@ const NAME: &str = "boot-addons";
 #[serde(default)]
 pub struct Record {
     pub version: Option<String>,
+    /// The Unix time at which it was first applied. An older boot writes none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub added: Option<i64>,
     /// It has served as the pod network.
     pub network: bool,
     /// A run began to change it, and did not reach the end.
@@ -29,6 +33,12 @@ pub struct Record {
     pub adopted: BTreeSet<Ref>,
     /// No longer wanted, and left in place until `prune_data` is set.
     pub kept: BTreeSet<Ref>,
+}
+
+impl Record {
+    pub fn added_at(&self) -> Option<OffsetDateTime> {
+        OffsetDateTime::from_unix_timestamp(self.added?).ok()
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +67,12 @@ pub async fn applied(kube: &Kube) -> Result<Vec<Applied>> {
         objects: record.objects.len(),
     };
     Ok(present.map(summary).collect())
+}
+
+/// The `added` of an add-on that is applied at `now`. One that is there already keeps what it has.
+pub fn added(records: &Records, name: &str, now: OffsetDateTime) -> Option<i64> {
+    let present = records.get(name).filter(|record| !record.removed);
+    present.map_or(Some(now.unix_timestamp()), |record| record.added)
 }
 
 pub fn location() -> Ref {
@@ -112,6 +128,26 @@ fn encode(records: &Records) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_add_on_that_is_new_to_the_cluster_gets_a_time() {
+        let map = json!({"data": {
+            "format": "1",
+            "old.json": "{}",
+            "timed.json": r#"{"added":5}"#,
+            "gone.json": r#"{"removed":true}"#,
+        }});
+        let records = decode(Some(&map)).unwrap();
+        let now = OffsetDateTime::from_unix_timestamp(9).unwrap();
+        let times = ["old", "timed", "gone", "new"].map(|name| added(&records, name, now));
+        assert_eq!(times, [None, Some(5), Some(9), Some(9)]);
+        assert!(
+            !encode(&records)["data"]["old.json"]
+                .to_string()
+                .contains("added")
+        );
+        assert_eq!(decode(Some(&encode(&records))).unwrap(), records);
+    }
 
     #[test]
     fn a_record_of_format_1_is_read_and_a_newer_one_refused() {

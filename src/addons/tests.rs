@@ -53,7 +53,7 @@ impl Case {
     }
 }
 
-fn loaded(settings: &str, files: &[(&str, &str)]) -> Vec<Addon> {
+pub(super) fn loaded(settings: &str, files: &[(&str, &str)]) -> Vec<Addon> {
     Case::default().load(settings, files).unwrap()
 }
 

@@ -18,6 +18,7 @@ mod model;
 mod names;
 mod range;
 mod schema;
+mod seen;
 mod select;
 mod shape;
 mod spelling;
@@ -32,6 +33,7 @@ pub use lock::{ClusterPin, Lock};
 pub use merge::merge;
 pub use model::*;
 pub use schema::schema;
+pub(crate) use seen::Seen;
 pub use spelling::suggest;
 
 #[cfg(test)]

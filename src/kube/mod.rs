@@ -4,6 +4,7 @@ mod dns;
 mod drain;
 mod helm;
 mod kured;
+mod lease;
 mod local_helm;
 mod objects;
 mod removed;

@@ -2,15 +2,17 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
+use tempfile::NamedTempFile;
 
 use crate::error::{Cause, Error, Result};
 
 pub const MIB: u64 = 1024 * 1024;
+const STAGED_PREFIX: &str = ".boot-staged-";
 
 /// The file's bytes, or `None` if it does not exist. A file over `limit` bytes is refused.
 pub fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
@@ -62,7 +64,7 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>, mode: u32) -> Result<()> {
             .recursive(true)
             .mode(folder_mode)
             .create(folder)?;
-        let mut staged = tempfile::NamedTempFile::new_in(folder)?;
+        let mut staged = NamedTempFile::new_in(folder)?;
         staged.write_all(bytes.as_ref())?;
         let file = staged.as_file();
         file.set_permissions(Permissions::from_mode(mode))?;
@@ -71,6 +73,43 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>, mode: u32) -> Result<()> {
         Ok(())
     };
     replace().or_failed(format!("cannot write {}", path.display()))
+}
+
+/// A private file in `folder`, to fill and then persist. It is locked while it is open, which tells
+/// it from those that killed runs left there. Those are deleted first.
+pub(crate) fn staged_in(folder: &Path) -> Result<NamedTempFile> {
+    sweep(folder);
+    let make = || -> std::io::Result<NamedTempFile> {
+        loop {
+            let staged = NamedTempFile::with_prefix_in(STAGED_PREFIX, folder)?;
+            // Where files cannot be locked, none is swept either. Elsewhere, another run may have
+            // swept this one before the lock was taken.
+            if staged.as_file().lock().is_err() || staged.as_file().metadata()?.nlink() > 0 {
+                return Ok(staged);
+            }
+        }
+    };
+    make().or_failed(format!("cannot make a file in {}", folder.display()))
+}
+
+/// Deletes the staged files that no run holds. One that resists is no reason to stop a backup.
+fn sweep(folder: &Path) {
+    // boot 0.1 staged under `.tmp`, as other programs do, so that name is boot's only in `backups/`.
+    let is_backups = std::path::absolute(folder).is_ok_and(|path| {
+        path.ends_with("backups") && path.with_file_name("cluster.toml").exists()
+    });
+    let is_random = |rest: &str| rest.len() == 6 && rest.bytes().all(|b| b.is_ascii_alphanumeric());
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let old = name.strip_prefix(".tmp").filter(|_| is_backups);
+        if (name.strip_prefix(STAGED_PREFIX).or(old)).is_some_and(is_random)
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && let Ok(file) = File::options().write(true).open(entry.path())
+            && file.try_lock().is_ok()
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }
 
 /// The folder that holds `path`, even when that is a bare name.
@@ -104,4 +143,33 @@ pub fn sha256_of(mut reader: impl Read) -> std::io::Result<String> {
 /// Nothing in boot leaves a mutex's data half-changed, so a poisoned one is still good.
 pub(crate) fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_killed_run_left_is_swept() {
+        let root = tempfile::tempdir().unwrap();
+        let survives = |name: &str| {
+            let path = root.path().join(name);
+            write(&path, "", 0o600).unwrap();
+            staged_in(folder_of(&path)).unwrap();
+            path.exists()
+        };
+        assert!(!survives(".boot-staged-aB3dE6"));
+        assert!(survives("backups/.tmpaB3dE6"));
+        fs::write(root.path().join("cluster.toml"), "").unwrap();
+        assert!(!survives("backups/.tmpaB3dE6"));
+        assert!(survives("backups/.tmp-notes") && survives(".tmpaB3dE6"));
+    }
+
+    #[test]
+    fn a_file_in_use_is_not_swept() {
+        let folder = tempfile::tempdir().unwrap();
+        let first = staged_in(folder.path()).unwrap();
+        staged_in(folder.path()).unwrap();
+        assert!(first.path().exists());
+    }
 }

@@ -27,7 +27,7 @@ pub struct About {
     pub cluster_id: String,
     pub endpoint: String,
     pub kubernetes: semver::Version,
-    /// etcd's revision just before the snapshot.
+    /// etcd's revision just before the snapshot, or 0 if etcd did not answer.
     pub revision: u64,
     /// Where a control plane keeps the encryption-provider file.
     pub encryption_path: Option<String>,
@@ -118,7 +118,7 @@ impl Archive {
                 .strip_prefix("pki/")
                 .is_some_and(|name| SHARED.contains(&name));
             if name == SNAPSHOT && manifest.is_some() {
-                io::copy(&mut entry, &mut snapshot).map_err(damaged)?;
+                unpack(&mut entry, &mut snapshot)?;
                 continue;
             }
             let mut bytes = Vec::new();
@@ -159,6 +159,19 @@ impl Archive {
         (&self.snapshot).rewind()?;
         crate::local::sha256_of(&self.snapshot)
     }
+}
+
+/// Unlike `io::copy`, it tells the two sides' errors apart: a full disk is not a damaged archive.
+fn unpack(from: &mut impl Read, into: &mut File) -> Result<()> {
+    let mut buffer = vec![0; 1 << 18];
+    while let read @ 1.. = from.read(&mut buffer).map_err(damaged)? {
+        into.write_all(&buffer[..read]).map_err(|cause| {
+            Error::failed("cannot unpack the snapshot in the cluster folder")
+                .because(cause)
+                .with_hint("make room on that folder's disk")
+        })?;
+    }
+    Ok(())
 }
 
 fn parse(bytes: &[u8]) -> Result<Manifest> {
@@ -236,6 +249,15 @@ mod tests {
             assert!(read(&whole[..size]).is_err(), "{size} bytes passed");
         }
         assert!(edited("objects", "Objects").contains("do not match"));
+    }
+
+    #[test]
+    fn a_failed_write_is_not_blamed_on_the_archive() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read_only = File::open(file.path()).unwrap();
+        let error = Archive::read(&written()[..], read_only).err().unwrap();
+        assert!(error.message.starts_with("cannot unpack"), "{error}");
+        assert_eq!(error.exit_code(), 1);
     }
 
     #[test]

@@ -9,29 +9,50 @@ use std::time::SystemTime;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
-use tempfile::NamedTempFile;
 use time::OffsetDateTime;
 use time::macros::format_description;
 
-use super::{About, Archive, revision, snapshot};
+use super::{About, Archive, disk, retention, revision, snapshot};
 use crate::config::Folder;
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Kind, Result};
 use crate::host::{Record, Remote, Script, read_pki};
+use crate::local;
 use crate::shell::quote;
 
-const KEPT: usize = 5;
-/// Only files named so are pruned, so the user's own backups can share the folder.
-const SAFETY_PREFIX: &str = "safety-";
+const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+/// Holds copies of the files that the components last ran with.
+const SEALED: &str = "/var/lib/boot/sealed";
+
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    /// A control plane whose etcd answers.
+    Running,
+    /// A control plane in any state, with etcd's data in this folder.
+    AnyState { data: &'a str },
+}
 
 /// Writes an archive of the cluster of `remote` into the empty `file`, and reads it back.
-pub async fn save(folder: &Folder, remote: &Remote, mut file: &File) -> Result<About> {
+pub async fn save(folder: &Folder, remote: &Remote, file: &File) -> Result<About> {
+    save_from(folder, remote, Source::Running, file).await
+}
+
+async fn save_from(
+    folder: &Folder,
+    remote: &Remote,
+    source: Source<'_>,
+    mut file: &File,
+) -> Result<About> {
     const UNWRITABLE: &str = "cannot write the archive";
     remote.report.activity("saving a snapshot of etcd");
     let record = remote
         .read(&Script::line(format!("cat {}", Record::PATH)))
         .await?;
     let record = Record::parse(&record)?;
-    let (encryption_path, encryption) = encryption_file(remote).await?.unzip();
+    let (encryption_path, encryption) = encryption_file(remote, source).await?.unzip();
+    let (revision, on_disk) = match (revision(remote).await, source) {
+        (Err(error), Source::AnyState { data }) if error.kind == Kind::Failed => (0, Some(data)),
+        (answer, _) => (answer?, None),
+    };
     let mut archive = Archive {
         about: About {
             created: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
@@ -39,14 +60,21 @@ pub async fn save(folder: &Folder, remote: &Remote, mut file: &File) -> Result<A
             cluster_id: record.cluster_id,
             endpoint: record.endpoint,
             kubernetes: record.kubernetes,
-            revision: revision(remote).await?,
+            revision,
             encryption_path,
         },
         pki: read_pki(remote).await?,
         encryption,
         snapshot: scratch(folder)?,
     };
-    snapshot(remote, &mut archive.snapshot).await?;
+    match on_disk {
+        None => snapshot(remote, &mut archive.snapshot).await?,
+        Some(data) => {
+            disk::snapshot(remote, data, &mut archive.snapshot).await?;
+            let message = "etcd does not answer, so boot copied its database from the disk; the copy may lack the last changes";
+            remote.report.warn(message, None);
+        }
+    }
     archive.write(file).or_failed(UNWRITABLE)?;
     drop(archive);
     file.sync_all()
@@ -59,15 +87,34 @@ pub async fn save(folder: &Folder, remote: &Remote, mut file: &File) -> Result<A
 
 /// Saves an archive in `backups/`, ahead of the change that `why` names in a word or two.
 pub async fn safety_snapshot(folder: &Folder, remote: &Remote, why: &str) -> Result<PathBuf> {
+    save_in_backups(folder, remote, Source::Running, why).await
+}
+
+/// Like [`safety_snapshot`], for a host that is about to lose etcd's folder `data`. It needs neither
+/// a running etcd nor the API server's manifest.
+pub(crate) async fn last_snapshot(
+    folder: &Folder,
+    remote: &Remote,
+    data: &str,
+    why: &str,
+) -> Result<PathBuf> {
+    save_in_backups(folder, remote, Source::AnyState { data }, why).await
+}
+
+async fn save_in_backups(
+    folder: &Folder,
+    remote: &Remote,
+    source: Source<'_>,
+    why: &str,
+) -> Result<PathBuf> {
     let backups = backups_folder(folder)?;
-    let why = why.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-    let path = backups.join(format!("{SAFETY_PREFIX}{}-{why}.tar.gz", timestamp()));
+    let path = backups.join(retention::file_name(&timestamp(), why));
     let unwritable = format!("cannot write {}", path.display());
-    let staged = NamedTempFile::new_in(&backups).or_failed(&unwritable)?;
-    let saved = save(folder, remote, staged.as_file()).await;
+    let staged = local::staged_in(&backups)?;
+    let saved = save_from(folder, remote, source, staged.as_file()).await;
     saved.map_err(|error| error.within("cannot save a snapshot of etcd"))?;
     staged.persist(&path).or_failed(&unwritable)?;
-    prune(&backups, &path).or_failed("cannot delete old snapshots in backups/")?;
+    retention::prune(&backups, &path).or_failed("cannot delete old snapshots in backups/")?;
     Ok(path)
 }
 
@@ -95,11 +142,20 @@ pub fn timestamp() -> String {
 }
 
 /// Without this file, the Secrets in a snapshot could never be read again.
-async fn encryption_file(remote: &Remote) -> Result<Option<(String, Vec<u8>)>> {
-    const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
-    let text = remote
-        .read(&Script::line(format!("cat {MANIFEST}")))
-        .await?;
+async fn encryption_file(remote: &Remote, source: Source<'_>) -> Result<Option<(String, Vec<u8>)>> {
+    let command = match source {
+        Source::Running => format!("cat {MANIFEST}"),
+        Source::AnyState { .. } => format!(
+            "for file in {MANIFEST} {SEALED}{MANIFEST}; do [ ! -e $file ] || {{ cat $file; break; }}; done"
+        ),
+    };
+    let text = remote.read(&Script::line(command)).await?;
+    if text.is_empty() && matches!(source, Source::AnyState { .. }) {
+        let message =
+            "the API server has no manifest, so the archive holds no encryption-provider file";
+        remote.report.warn(message, None);
+        return Ok(None);
+    }
     let pod = serde_saphyr::from_str(&text).or_failed(format!("cannot read {MANIFEST}"))?;
     let Some(path) = encryption_path(&pod) else {
         return Ok(None);
@@ -148,42 +204,11 @@ fn encryption_path(pod: &Value) -> Option<String> {
     Some(nearest.unwrap_or(inside).display().to_string())
 }
 
-/// `newest` stays even if the clock has gone back.
-fn prune(folder: &Path, newest: &Path) -> std::io::Result<()> {
-    let mut older = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let ours = entry
-            .file_name()
-            .to_string_lossy()
-            .starts_with(SAFETY_PREFIX);
-        older.extend(Some(entry.path()).filter(|path| ours && path != newest));
-    }
-    older.sort();
-    older
-        .iter()
-        .rev()
-        .skip(KEPT - 1)
-        .try_for_each(fs::remove_file)
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn five_snapshots_stay_and_so_do_the_users_files() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = |n: u8| dir.path().join(format!("safety-{n}"));
-        (1..=7).for_each(|n| fs::write(path(n), "").unwrap());
-        fs::write(dir.path().join("nightly"), "").unwrap();
-        prune(dir.path(), &path(1)).unwrap();
-        let left: Vec<u8> = (1..=7).filter(|n| path(*n).exists()).collect();
-        assert_eq!(left, [1, 4, 5, 6, 7]);
-        assert!(dir.path().join("nightly").exists());
-    }
 
     #[test]
     fn the_encryption_file_is_found_through_the_nearest_mount() {

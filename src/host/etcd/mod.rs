@@ -2,7 +2,9 @@
 
 mod archive;
 mod backup;
+mod disk;
 mod removal;
+mod retention;
 
 use std::io::Write;
 use std::net::IpAddr;
@@ -15,7 +17,9 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 pub use archive::{About, Archive};
+pub(crate) use backup::last_snapshot;
 pub use backup::{backups_folder, safety_snapshot, save, scratch, timestamp};
+pub(crate) use disk::holds_data;
 pub use removal::{check_removal, remove, remove_stale};
 
 use super::{Remote, Script};

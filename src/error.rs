@@ -23,7 +23,15 @@ pub enum Kind {
 /// Boxed, so that `Result` stays small.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
-pub struct Error(Box<Details>);
+pub struct Error(Box<Details>, #[serde(skip)] Aftermath);
+
+/// What a failed step has left of its host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Aftermath {
+    Unknown,
+    /// It serves as before, and the cause was its own, so other hosts may still be tried.
+    Harmless,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Details {
@@ -43,14 +51,15 @@ pub struct Details {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details {
+        let details = Details {
             kind,
             message: message.into(),
             causes: Vec::new(),
             command: None,
             excerpt: None,
             hint: None,
-        }))
+        };
+        Self(Box::new(details), Aftermath::Unknown)
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -101,6 +110,14 @@ impl Error {
         let inner = std::mem::replace(&mut self.0.message, message.into());
         self.0.causes.insert(0, inner);
         self
+    }
+
+    pub(crate) fn harmless(self) -> Self {
+        Self(self.0, Aftermath::Harmless)
+    }
+
+    pub(crate) fn is_harmless(&self) -> bool {
+        self.1 == Aftermath::Harmless
     }
 
     pub fn exit_code(&self) -> u8 {

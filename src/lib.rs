@@ -18,3 +18,4 @@ pub mod steps;
 pub mod supply;
 pub mod template;
 pub mod ui;
+mod wait;

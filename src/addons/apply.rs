@@ -31,7 +31,7 @@ pub async fn apply(kube: &Kube, plan: &Plan, report: &Reporter) -> Result<()> {
     }
     let announced = records.clone();
     let mut outcome = deploy(kube, plan, &mut work, &mut records, report).await;
-    if outcome.is_ok() {
+    if outcome.is_ok() && plan.may_prune {
         outcome = tidy(kube, plan, &work, &mut records, report).await;
     }
     // After a failure too, so that what did finish is not done again.

@@ -22,6 +22,8 @@ pub struct Plan {
     pub(super) prune_data: BTreeSet<String>,
     pub(super) records: Records,
     prunes: Vec<Prune>,
+    /// False when pruning needs a consent that the run could not ask for.
+    pub(crate) may_prune: bool,
 }
 
 impl Plan {
@@ -213,6 +215,7 @@ pub async fn plan(kube: &Kube, config: &Config, addons: &[Addon]) -> Result<Plan
         prune_data: consenting.map(|(name, _)| name.clone()).collect(),
         records,
         prunes: Vec::new(),
+        may_prune: true,
     };
     let pruning = prune::decide(kube, &plan.work, &plan.records, &plan.prune_data).await?;
     plan.prunes = prune::summary(&pruning, addons, &plan.records);

@@ -56,7 +56,7 @@ impl App {
         let terminal = ui.clone();
         Ok(Self {
             folder,
-            consent: Consent::new(global.agreed(), move |question| terminal.confirm(question)),
+            consent: Consent::allowing(global.agreed(), move |question| terminal.confirm(question)),
             tally: Tally::new(ui.clone()),
             ui,
             json: global.json(),

@@ -26,6 +26,8 @@ pub enum Command {
         #[command(flatten)]
         fleet: flags::Fleet,
         #[command(flatten)]
+        steps: flags::StepFilter,
+        #[command(flatten)]
         ssh: flags::Ssh,
     },
 }
@@ -43,10 +45,12 @@ impl Command {
             Self::Renew {
                 dry_run,
                 fleet,
+                steps,
                 ssh,
             } => {
                 let request = fleet.narrow(Request {
                     dry_run,
+                    filter: steps.filter(),
                     ..Request::default()
                 });
                 app.retry_with_limit();

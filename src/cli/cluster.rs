@@ -20,6 +20,8 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
+        steps: super::flags::StepFilter,
+        #[command(flatten)]
         ssh: super::flags::Ssh,
     },
 }
@@ -53,10 +55,14 @@ impl Command {
     pub async fn run(self, app: &App) -> Result<()> {
         match self {
             Self::Init(init) => init.run(app),
-            Self::Reset { dry_run, ssh } => {
+            Self::Reset {
+                dry_run,
+                steps,
+                ssh,
+            } => {
                 let (config, mut env) = (Config::load(&app.folder)?, app.env(&ssh)?);
                 env.ssh.wait.get_or_insert_default();
-                reset::cluster(&env, &config, dry_run).await
+                reset::cluster_with(&env, &config, dry_run, &steps.filter()).await
             }
         }
     }

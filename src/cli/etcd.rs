@@ -34,6 +34,8 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
+        steps: flags::StepFilter,
+        #[command(flatten)]
         ssh: flags::Ssh,
     },
 }
@@ -64,16 +66,11 @@ impl Command {
                 file,
                 age_identity,
                 dry_run,
+                steps,
                 ssh,
             } => {
-                restore::restore(
-                    &app.env(&ssh)?,
-                    &config,
-                    &file,
-                    age_identity.as_deref(),
-                    dry_run,
-                )
-                .await
+                let (env, archive) = (app.env(&ssh)?, (&*file, age_identity.as_deref()));
+                restore::restore_with(&env, &config, archive, dry_run, &steps.filter()).await
             }
         }
     }

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 
 use crate::engine::Filter;
 use crate::ops::apply::Request;
-use crate::ops::consent::Disruption;
+use crate::ops::consent::KINDS;
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
@@ -35,9 +35,9 @@ pub struct Global {
     /// Agree to whatever would be asked
     #[arg(short, long, global = true)]
     yes: bool,
-    /// Agree to only these: restart, upgrade, remove, reset, restore
-    #[arg(long, global = true, value_name = "KIND", value_delimiter = ',')]
-    allow: Vec<Disruption>,
+    /// Agree to only these: restart, upgrade, reboot, remove, reset, restore, prune, rejoin
+    #[arg(long, global = true, value_name = "KIND", value_delimiter = ',', value_parser = kind)]
+    allow: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -48,17 +48,20 @@ enum Format {
 }
 
 impl Global {
-    pub fn agreed(&self) -> &[Disruption] {
-        if self.yes {
-            &Disruption::ALL
-        } else {
-            &self.allow
-        }
+    pub fn agreed(&self) -> &[&'static str] {
+        if self.yes { &KINDS } else { &self.allow }
     }
 
     pub fn json(&self) -> bool {
         self.output == Format::Json
     }
+}
+
+fn kind(word: &str) -> Result<&'static str, String> {
+    let found = KINDS
+        .into_iter()
+        .find(|kind| kind.eq_ignore_ascii_case(word.trim()));
+    found.ok_or_else(|| format!("the kinds are {}", KINDS.join(", ")))
 }
 
 /// For arguments that do not parse: a script that asked for JSON must still get its summary.
@@ -120,13 +123,19 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 #[derive(Args)]
-pub struct Steps {
+pub struct StepFilter {
     /// Run only these steps (globs; see `boot steps`)
     #[arg(long, value_name = "STEP", value_delimiter = ',')]
     only: Vec<String>,
     /// Leave out these steps (globs)
     #[arg(long, value_name = "STEP", value_delimiter = ',')]
     skip: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Steps {
+    #[command(flatten)]
+    steps: StepFilter,
     /// Make warnings of these checks, boot's or kubeadm's; `all` for every one
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     ignore_preflight_errors: Vec<String>,
@@ -152,13 +161,19 @@ fn at_least_one() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..)
 }
 
+impl StepFilter {
+    pub fn filter(self) -> Filter {
+        Filter {
+            only: self.only,
+            skip: self.skip,
+        }
+    }
+}
+
 impl Steps {
     pub fn request(self, dry_run: bool) -> Request {
         Request {
-            filter: Filter {
-                only: self.only,
-                skip: self.skip,
-            },
+            filter: self.steps.filter(),
             ignore_preflight: self.ignore_preflight_errors,
             bundle: self.bundle,
             dry_run,

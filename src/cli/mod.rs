@@ -11,6 +11,7 @@ mod flags;
 mod kubeconfig;
 mod lock;
 mod node;
+mod reboot;
 mod reference;
 mod render;
 mod status;

@@ -29,6 +29,7 @@ pub enum Command {
         #[command(flatten)]
         add: Add,
     },
+    Reboot(super::reboot::Args),
     /// Drain a node, take it out of the cluster and cluster.toml, and clean its host
     #[command(after_help = "Example:\n  boot node remove w1")]
     Remove {
@@ -44,6 +45,8 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
+        steps: flags::StepFilter,
+        #[command(flatten)]
         ssh: flags::Ssh,
     },
     /// Undo what boot did to a host, so that it can join again
@@ -55,6 +58,8 @@ pub enum Command {
         /// Show what would change, and change nothing
         #[arg(long)]
         dry_run: bool,
+        #[command(flatten)]
+        steps: flags::StepFilter,
         #[command(flatten)]
         ssh: flags::Ssh,
     },
@@ -97,11 +102,13 @@ impl Command {
                 kubeconfig,
                 add,
             } => add.run(app, role, true, kubeconfig).await,
+            Self::Reboot(args) => args.run(app).await,
             Self::Remove {
                 name,
                 dead,
                 drain_timeout,
                 dry_run,
+                steps,
                 ssh,
             } => {
                 let (config, mut env) = (Config::load(&app.folder)?, app.env(&ssh)?);
@@ -113,11 +120,12 @@ impl Command {
                     dry_run,
                     drain_limit: drain_timeout,
                 };
-                remove::remove(&env, &config, &request).await
+                remove::remove_with(&env, &config, &request, &steps.filter()).await
             }
             Self::Reset {
                 target,
                 dry_run,
+                steps,
                 ssh,
             } => {
                 let port = target.port.or(ssh.port);
@@ -125,7 +133,8 @@ impl Command {
                     target: Target { port, ..target },
                     ..Host::default()
                 };
-                reset::node(&app.env(&ssh)?, &config_or_default(app)?, &host, dry_run).await
+                let (env, config) = (app.env(&ssh)?, config_or_default(app)?);
+                reset::node_with(&env, &config, &host, dry_run, &steps.filter()).await
             }
             Self::ForgetKey { host, ssh } => forget_key(app, host, &ssh).await,
         }

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::App;
-use crate::config::user_steps;
+use crate::engine::Definition;
+use crate::engine::schedule::Phase;
 use crate::error::Result;
-use crate::steps::Playbooks;
+use crate::steps::{Playbooks, playbooks};
 use crate::ui::table;
 
 /// List each playbook's steps in order, with your own in their places
@@ -15,32 +16,41 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self, app: &App) -> Result<()> {
-        for playbook in Playbooks::load(&user_steps::load(&app.folder)?)?.all() {
-            let rows: Vec<Vec<String>> = (playbook.stages.iter())
-                .flat_map(|stage| {
-                    stage.steps.iter().map(|step| {
-                        [step.name(), &stage.name, step.about()]
-                            .map(str::to_owned)
-                            .into()
-                    })
-                })
-                .collect();
-            let steps: Vec<Value> = rows
-                .iter()
-                .map(|row| json!({ "step": row[0], "stage": row[1], "about": row[2] }))
-                .collect();
-            let text = format!(
-                "{}: {}\n{}\n",
-                playbook.name,
-                playbook.about,
-                table(&["STEP", "STAGE", "WHAT IT DOES"], &rows)
-            );
-            app.show(
-                "playbook",
-                &json!({ "playbook": playbook.name, "steps": steps }),
-                &text,
-            );
+        let apply = playbooks::apply(&app.folder)?;
+        for (view, group) in Playbooks::of(&apply)
+            .all()
+            .into_iter()
+            .zip(Playbooks::GROUPS)
+        {
+            let stages =
+                (view.stages.iter()).flat_map(|stage| stage.steps.iter().map(|_| &*stage.name));
+            let rows = rows(apply.phases_of(group)).zip(stages);
+            show(app, &view.name, &view.about, rows.collect());
+        }
+        for playbook in playbooks::others()? {
+            let rows = rows(playbook.phases.iter()).map(|row| (row, row.0));
+            show(app, &playbook.name, &playbook.about, rows.collect());
         }
         Ok(())
     }
+}
+
+/// A phase's name, and one of its steps.
+type Row<'a> = (&'a str, &'a Definition);
+
+fn rows<'a>(phases: impl Iterator<Item = &'a Phase>) -> impl Iterator<Item = Row<'a>> {
+    phases.flat_map(|phase| phase.definitions().map(|step| (&*phase.name, step)))
+}
+
+/// Each row comes with its stage, which only the JSON has.
+fn show(app: &App, name: &str, about: &str, rows: Vec<(Row, &str)>) {
+    let (mut cells, mut steps): (Vec<Vec<String>>, Vec<Value>) = Default::default();
+    for ((phase, own), stage) in rows {
+        let (step, impact, about) = (own.name(), own.impact.name(), own.step.about());
+        cells.push([step, phase, impact, about].map(str::to_owned).into());
+        steps.push(json!({ "step": step, "stage": stage, "phase": phase, "impact": impact, "about": about }));
+    }
+    let table = table(&["STEP", "PHASE", "IMPACT", "WHAT IT DOES"], &cells);
+    let data = json!({ "playbook": name, "steps": steps });
+    app.show("playbook", &data, &format!("{name}: {about}\n{table}\n"));
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::explain::keys_of;
 use super::lenient::{List, Scalar, TextOr};
+use super::policy::{Prune, StatedImpact};
 use super::{Cni, Encoding, Firewall, Role, Runtime, Selinux, Swap, Table};
 use crate::release::{Mirrors, Wanted};
 
@@ -48,10 +49,12 @@ pub struct Cluster {
     pub selinux: Selinux,
     /// Turn on the distribution's automatic updates, with kured for reboots.
     pub os_updates: bool,
-    /// How many workers an upgrade may disrupt at once.
+    /// How many workers a change may disrupt at once.
     pub max_unavailable: Option<Scalar>,
-    /// How long an upgrade waits for a node's pods to leave.
+    /// How long a drain waits for a node's pods to leave.
     pub drain_timeout: Option<Scalar>,
+    /// Whether deleting what the add-ons no longer hold needs consent.
+    pub prune: Prune,
     pub ssh: Ssh,
     pub network: Network,
     /// The hosts of the cluster.
@@ -168,6 +171,8 @@ pub struct File {
     /// Units to restart when the file changes.
     #[serde(default)]
     pub restart: List,
+    /// What a change of the file costs a node that serves.
+    pub impact: Option<StatedImpact>,
     /// The text itself.
     pub content: Option<String>,
     pub from: Option<Origin>,

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::document::{At, Document, SIZE_LIMIT};
 use super::explain::keys_of;
 use super::lenient::{List, Scalar};
-use super::{Folder, Selector, check, names};
+use super::{Folder, Selector, StatedImpact, check, names};
 use crate::error::{Cause, Error, Result};
 use crate::local;
 
@@ -58,11 +58,18 @@ pub(super) struct Step {
     #[serde(default)]
     hosts: List,
     timeout: Option<Scalar>,
+    impact: Option<StatedImpact>,
 }
 
 /// In the order of the files' names, then of the steps in each.
 pub fn load(folder: &Folder) -> Result<Vec<UserStep>> {
-    let mut steps: Vec<UserStep> = Vec::new();
+    let steps = load_with_impacts(folder)?.into_iter();
+    Ok(steps.map(|(step, _)| step).collect())
+}
+
+/// As [`load`], with the `impact` of each step that states one.
+pub(crate) fn load_with_impacts(folder: &Folder) -> Result<Vec<(UserStep, Option<StatedImpact>)>> {
+    let mut steps: Vec<(UserStep, Option<StatedImpact>)> = Vec::new();
     let shown = |file: &Path| {
         file.strip_prefix(folder.root())
             .unwrap_or(file)
@@ -77,8 +84,9 @@ pub fn load(folder: &Folder) -> Result<Vec<UserStep>> {
         let playbook: Playbook = document.read(&[("[[steps]]", keys_of::<Step>())])?;
         for (index, entry) in playbook.steps.into_iter().enumerate() {
             let at = document.root().at("steps").at(index);
+            let impact = entry.impact;
             let step = convert(entry, &at, &file)?;
-            if let Some(first) = steps.iter().find(|other| other.name == step.name) {
+            if let Some((first, _)) = steps.iter().find(|(other, _)| other.name == step.name) {
                 return Err(at
                     .at("name")
                     .error(format!("two steps are named {}", step.name))
@@ -87,7 +95,7 @@ pub fn load(folder: &Folder) -> Result<Vec<UserStep>> {
                         shown(&first.file)
                     )));
             }
-            steps.push(step);
+            steps.push((step, impact));
         }
     }
     Ok(steps)

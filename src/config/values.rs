@@ -7,6 +7,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::policy::{Prune, StatedImpact};
 use super::schema::described;
 use super::spelling::{fold, suggest};
 use super::{Cni, Encoding, Firewall, Network, Role, Runtime, Selinux, Swap, Taint, Window, names};
@@ -76,6 +77,8 @@ words!(Runtime, "runtime", Containerd: "containerd", External: "external";
 words!(Swap, "swap setting", Off: "off", Allow: "allow");
 words!(Firewall, "firewall setting", Open: "open", Disable: "disable", Leave: "leave");
 words!(Selinux, "SELinux setting", Leave: "leave" | "enforcing", Permissive: "permissive");
+words!(StatedImpact, "impact", None: "none", Reload: "reload", Restart: "restart", Drain: "drain");
+words!(Prune, "prune setting", Auto: "auto", Ask: "ask");
 words!(Encoding, "encoding", Base64: "base64", Gzip: "gzip", GzipBase64: "gzip+base64");
 
 impl FromStr for Taint {

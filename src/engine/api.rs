@@ -1,8 +1,9 @@
 //! The way to the Kubernetes API, which hosts wait for and share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
+use k8s_openapi::api::core::v1::Node;
 use tokio::sync::watch;
 
 use super::Machine;
@@ -29,7 +30,8 @@ enum State {
 #[derive(Default)]
 pub struct Api {
     state: watch::Sender<State>,
-    hopes: Mutex<BTreeSet<String>>,
+    /// The hosts that might still bring the API up.
+    candidates: Mutex<BTreeSet<String>>,
 }
 
 impl Api {
@@ -41,6 +43,7 @@ impl Api {
             helm_env,
         };
         self.state.send_modify(|state| match state {
+            State::Served(servers) if servers.iter().any(|s| Arc::ptr_eq(&s.machine, machine)) => {}
             State::Served(servers) => servers.push(server),
             _ => *state = State::Served(vec![server]),
         });
@@ -53,14 +56,14 @@ impl Api {
 
     /// Names the hosts that might bring the API up.
     pub fn count_on(&self, hosts: impl IntoIterator<Item = String>) {
-        held(&self.hopes).extend(hosts);
+        held(&self.candidates).extend(hosts);
     }
 
     /// This host will not bring the API up. If it was the last that might, every wait ends.
     pub fn withdraw(&self, host: &str) {
-        let mut hopes = held(&self.hopes);
-        hopes.remove(host);
-        if hopes.is_empty() && !self.is_up() {
+        let mut candidates = held(&self.candidates);
+        candidates.remove(host);
+        if candidates.is_empty() && !self.is_up() {
             let error = Error::new(Kind::Interrupted, "no control plane serves the API");
             self.state.send_replace(State::Failed(error));
         }
@@ -77,6 +80,12 @@ impl Api {
         }
         let server = self.server().await?;
         server.machine.kube(&server.url, &server.helm_env).await
+    }
+
+    pub(crate) async fn nodes_by_name(&self) -> Result<BTreeMap<String, Node>> {
+        let nodes = self.kube().await?.nodes().await?.into_iter();
+        let named = nodes.filter_map(|node| Some((node.metadata.name.clone()?, node)));
+        Ok(named.collect())
     }
 
     /// The control plane that [`Self::kube`] runs on.

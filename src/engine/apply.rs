@@ -9,17 +9,24 @@ use crate::shell::{emit, join, quote};
 
 /// A stalled transfer fails much sooner; this only bounds a very slow one.
 const DOWNLOAD_LIMIT: Duration = Duration::from_secs(3600);
+/// Above two of systemd's own limits on stopping and starting, since a rollback restarts again.
+const UNIT_LIMIT: Duration = Duration::from_secs(600);
+const UNIT_FUNCTIONS: &str = include_str!("../host/sh/unit.sh");
 
 impl Session<'_> {
     pub async fn apply(&self, resource: &Resource) -> Result<()> {
         let script = match resource {
-            Resource::File(file) => Script::new(format!("write {}", file.path), file.script()),
-            Resource::Absent { path, restart } => Script::new(
-                format!("remove {path}"),
-                format!("{}boot_release {}", owe_restarts(restart), quote(path)),
+            Resource::File(file) => Script::new(
+                format!("write {}", file.path),
+                self.keep(&file.path, &file.restart) + &file.script(),
             ),
+            Resource::Absent { path, restart } => {
+                let (keep, due) = (self.keep(path, restart), owe_restarts(restart));
+                let body = format!("{keep}{due}boot_release {}", quote(path));
+                Script::new(format!("remove {path}"), body)
+            }
             Resource::Download(download) => self.install(download).await?,
-            Resource::Unit(unit) => unit.script(),
+            Resource::Unit(unit) => unit.script(self.facts.is_member()),
             Resource::Module { name, load } => {
                 let flag = if *load { "" } else { "--dry-run " };
                 let script = Script::line(format!("modprobe {flag}{}", quote(name)));
@@ -47,6 +54,18 @@ impl Session<'_> {
             Resource::Problem(_) => return Ok(()),
         };
         self.remote.run(&script).await
+    }
+
+    /// Shell that copies a member's file aside, in case its units do not run with the new one.
+    fn keep(&self, path: &str, units: &[String]) -> String {
+        match units.is_empty() || !self.facts.is_member() {
+            true => String::new(),
+            false => format!(
+                "{UNIT_FUNCTIONS}\nboot_keep {} {}\n",
+                quote(path),
+                join(units)
+            ),
+        }
     }
 
     /// Fills the host's cache while earlier steps run. Each step still checks its own download,
@@ -139,44 +158,34 @@ impl File {
 }
 
 impl Unit {
-    fn script(&self) -> Script {
+    /// On a `member`, a restart is checked and, if need be, undone, even if the link drops.
+    fn script(&self, member: bool) -> Script {
         let name = quote(&self.name);
-        if self.goal == UnitGoal::Stopped {
-            return Script::line(format!("systemctl disable --now {name}"));
-        }
-        let owed = format!("/run/boot/restart/{name}");
-        let verb = if self.reload {
+        let restart = if self.reload {
             "reload-or-restart"
         } else {
             "restart"
         };
-        let mut body = String::new();
-        if self.goal != UnitGoal::Current {
-            body += &format!("systemctl enable --quiet --no-reload {name}\n");
-        }
-        if self.goal == UnitGoal::Enabled {
-            body += &format!("[ -e {owed} ] || exit 0\n");
-        }
-        let needed = match self.goal {
-            UnitGoal::Running => format!("[ -e {owed} ] || ! systemctl is-active --quiet {name}"),
-            _ => format!("[ -e {owed} ]"),
+        let enable = format!("systemctl enable --quiet --no-reload {name}");
+        let (verb, before) = match self.goal {
+            UnitGoal::Stopped => return Script::line(format!("systemctl disable --now {name}")),
+            UnitGoal::Running => (restart, enable),
+            UnitGoal::Current => (restart, String::new()),
+            UnitGoal::Enabled => {
+                let due = format!("[ -e /run/boot/restart/{name} ] || exit 0");
+                ("enable", format!("{enable}\n{due}"))
+            }
         };
-        body += &format!(
-            "systemctl daemon-reload
-            if {needed}; then
-                boot_restart {verb} {name} || {{
-                    journalctl --no-pager -o cat -n 15 -u {name}
-                    boot_fail {name}' did not start' 'see journalctl -u '{name}' on the host'
-                }}
-                rm -f {owed}
-            fi"
-        );
-        let verb = if self.goal == UnitGoal::Enabled {
-            "enable"
+        let flag = |set: bool| if set { "yes" } else { "" };
+        let start = flag(self.goal == UnitGoal::Running);
+        let arguments = join([&self.name, restart, start, flag(member)]);
+        let body = format!("{UNIT_FUNCTIONS}\n{before}\nboot_apply_unit {arguments}");
+        let script = Script::new(format!("systemctl {verb} {name}"), body);
+        if member {
+            script.detached(UNIT_LIMIT)
         } else {
-            verb
-        };
-        Script::new(format!("systemctl {verb} {name}"), body)
+            script
+        }
     }
 }
 

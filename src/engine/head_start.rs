@@ -10,18 +10,10 @@ use tokio::time::timeout;
 /// host with a link of its own loses nothing.
 pub const PATIENCE: Duration = Duration::from_secs(15);
 
-/// The steps that move the bytes.
-pub const HEAVY: [&str; 4] = [
-    "packages.install",
-    "cri.install",
-    "kubernetes.install",
-    "images.pull",
-];
-
-/// Which of the other hosts may prepare.
+/// Which of the other hosts may run their heavy steps.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Way {
-    /// The founder is downloading its programs.
+pub(crate) enum Traffic {
+    /// The first control plane is downloading its programs.
     Closed,
     /// It is pulling images and starting the cluster, which leaves room for one more.
     OneAtATime,
@@ -30,56 +22,42 @@ enum Way {
 }
 
 #[derive(Default)]
-pub struct HeadStart {
-    way: watch::Sender<Way>,
+pub(crate) struct HeadStart {
+    traffic: watch::Sender<Traffic>,
     lane: Mutex<()>,
 }
 
-/// Dropping it lets every host go on.
-pub struct Leading<'a>(&'a HeadStart);
-
 impl HeadStart {
-    pub fn lead(&self, steps: &[&str]) -> Leading<'_> {
-        self.way.send_replace(match steps {
-            _ if !steps.contains(&"kubeadm.init") => Way::Open,
-            _ if steps.contains(&"cri.install") => Way::Closed,
-            _ => Way::OneAtATime,
+    /// `ahead` is what the steps in the first control plane's plan will open.
+    pub fn begin(&self, ahead: &[Traffic]) {
+        self.traffic.send_replace(match ahead {
+            _ if !ahead.contains(&Traffic::Open) => Traffic::Open,
+            _ if ahead.contains(&Traffic::OneAtATime) => Traffic::Closed,
+            _ => Traffic::OneAtATime,
         });
-        Leading(self)
     }
 
-    pub fn passed(&self, step: &str) {
-        let next = match step {
-            "cri.install" => Way::OneAtATime,
-            "kubeadm.init" => Way::Open,
-            _ => return,
-        };
-        self.way.send_modify(|way| *way = next.max(*way));
+    pub fn open(&self, traffic: Traffic) {
+        self.traffic.send_modify(|now| *now = traffic.max(*now));
     }
 
     pub fn is_open(&self) -> bool {
-        *self.way.borrow() == Way::Open
+        *self.traffic.borrow() == Traffic::Open
     }
 
     /// Waits for room, up to `patience`. The next host gets the lane when the guard is dropped.
     pub async fn follow(&self, patience: Duration) -> Option<MutexGuard<'_, ()>> {
-        let until = async |least: Way| {
-            let _ = self.way.subscribe().wait_for(|way| *way >= least).await;
+        let until = async |least: Traffic| {
+            let _ = self.traffic.subscribe().wait_for(|now| *now >= least).await;
         };
         let lane = async {
-            until(Way::OneAtATime).await;
+            until(Traffic::OneAtATime).await;
             self.lane.lock().await
         };
         tokio::select! {
-            _ = timeout(patience, until(Way::Open)) => None,
+            _ = timeout(patience, until(Traffic::Open)) => None,
             lane = lane => Some(lane),
         }
-    }
-}
-
-impl Drop for Leading<'_> {
-    fn drop(&mut self) {
-        self.0.way.send_replace(Way::Open);
     }
 }
 
@@ -90,31 +68,29 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn the_others_wait_then_take_turns_then_all_go() {
+    async fn the_others_wait_then_go_one_by_one_then_all_go() {
         let start = HeadStart::default();
         let go = || start.follow(PATIENCE).now_or_never();
-        let _leading = start.lead(&["cri.install", "kubeadm.init"]);
+        start.begin(&[Traffic::OneAtATime, Traffic::Open]);
         assert!(go().is_none());
         assert!(start.follow(Duration::from_millis(1)).await.is_none());
 
-        start.passed("cri.install");
+        start.open(Traffic::OneAtATime);
         let first = go().unwrap();
         assert!(first.is_some() && go().is_none());
         drop(first);
         let second = go().unwrap();
         assert!(second.is_some() && go().is_none());
 
-        start.passed("kubeadm.init");
-        start.passed("cri.install");
+        start.open(Traffic::Open);
+        start.open(Traffic::OneAtATime);
         assert!(go().is_some());
     }
 
     #[test]
-    fn nobody_waits_for_a_founder_that_has_failed_or_will_start_nothing() {
+    fn nobody_waits_for_a_control_plane_that_will_start_nothing() {
         let start = HeadStart::default();
-        drop(start.lead(&["cri.install", "kubeadm.init"]));
-        assert!(start.is_open());
-        let _leading = start.lead(&["cri.install"]);
+        start.begin(&[Traffic::OneAtATime]);
         assert!(start.is_open());
     }
 }

@@ -1,11 +1,14 @@
-//! The step engine: what steps declare, the planner, and carrying a plan out on each host.
+//! The step engine: what steps declare, the planner, and the scheduler that carries plans out.
 
+mod act;
 mod api;
 mod apply;
 mod compare;
 mod context;
-mod drive;
+mod failure;
 mod head_start;
+mod job;
+mod live;
 mod machine;
 mod node;
 mod pins;
@@ -13,12 +16,18 @@ mod plan;
 mod playbook;
 mod resource;
 mod run;
+pub(crate) mod schedule;
+mod stop;
 mod tally;
 mod upload;
 
+pub(crate) use act::Act;
 pub use api::Api;
 pub use context::{Cluster, Context, Duties, Hosted, Peer, UserFile, View, proxy_env};
-pub use drive::{Failure, Job};
+pub use failure::Failure;
+pub(crate) use head_start::Traffic;
+pub use job::Job;
+pub(crate) use live::{DRAINED, LiveHost};
 pub use machine::{Access, Machine};
 pub use node::Node;
 pub use pins::{Pins, fetch_texts};
@@ -26,4 +35,6 @@ pub use plan::{Declared, Plan, StepPlan};
 pub use playbook::{Filter, Playbook, Stage, Step, unknown_step, user_shell};
 pub use resource::{Action, Download, File, Problem, Resource, Session, Task, Unit, UnitGoal};
 pub use run::Run;
+pub(crate) use schedule::{Definition, Impact};
+pub(crate) use stop::Stop;
 pub use tally::Tally;

@@ -1,7 +1,7 @@
 //! The planner: a pure function from declared resources and a host's state to what must be done.
 
 use super::compare::Comparison;
-use super::{Context, Filter, Problem, Resource, Stage};
+use super::{Context, Filter, Problem, Resource, Stage, Step};
 use crate::config::Lock;
 use crate::error::Result;
 use crate::event::{Change, PlannedStep};
@@ -31,20 +31,30 @@ pub struct Plan {
     pub problems: Vec<Problem>,
 }
 
+impl StepPlan {
+    pub(super) fn declare(
+        stage: &str,
+        step: &Step,
+        context: &Context,
+        filter: &Filter,
+    ) -> Result<Self> {
+        let (name, resources) = (step.name(), step.declare(context));
+        Ok(Self {
+            stage: stage.to_owned(),
+            step: name.to_owned(),
+            resources: resources.map_err(|error| error.within(format!("cannot plan {name}")))?,
+            changes: Vec::new(),
+            filtered: !filter.allows(name),
+        })
+    }
+}
+
 impl Declared {
     pub fn new(stages: &[Stage], context: &Context, filter: &Filter) -> Result<Self> {
         let mut steps = Vec::new();
         for stage in stages {
             for step in &stage.steps {
-                let resources = step.declare(context);
-                steps.push(StepPlan {
-                    stage: stage.name.clone(),
-                    step: step.name().to_owned(),
-                    resources: resources
-                        .map_err(|e| e.within(format!("cannot plan {}", step.name())))?,
-                    changes: Vec::new(),
-                    filtered: !filter.allows(step.name()),
-                });
+                steps.push(StepPlan::declare(&stage.name, step, context, filter)?);
             }
         }
         Ok(Self { steps })

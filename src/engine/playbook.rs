@@ -1,4 +1,4 @@
-//! Steps, their order, and `--only` and `--skip`.
+//! Steps, `--only` and `--skip`, and the library's flat view of the steps of one kind of host.
 
 use serde::Deserialize;
 use wildmatch::WildMatch;
@@ -21,6 +21,7 @@ pub enum Step {
     User(Box<UserStep>),
 }
 
+/// The steps that one kind of host runs. Commands run `schedule::Playbook`, of which this is a view.
 #[derive(Clone)]
 pub struct Playbook {
     pub name: String,
@@ -187,14 +188,8 @@ pub struct Filter {
     pub skip: Vec<String>,
 }
 
+/// `allows` is in `steps`, since it knows one of them by name.
 impl Filter {
-    pub fn allows(&self, step: &str) -> bool {
-        let any = |patterns: &[String]| patterns.iter().any(|p| WildMatch::new(p).matches(step));
-        // Narrowing a run is no reason to drop its checks; only --skip does that.
-        let wanted = self.only.is_empty() || any(&self.only) || step == "preflight.check";
-        wanted && !any(&self.skip)
-    }
-
     /// Refuses a pattern that matches nothing: a misspelt `--skip` would run the step.
     pub fn check(&self, names: &[&str]) -> Result<()> {
         for pattern in self.only.iter().chain(&self.skip) {

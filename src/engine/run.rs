@@ -1,17 +1,22 @@
 //! What the hosts of one run share.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::head_start::HeadStart;
-use super::{Api, Cluster, Machine, Node, Pins, View, proxy_env};
-use crate::config::{ClusterPin, Lock};
-use crate::error::{Error, Kind, Result};
+use super::schedule::{Options, Playbook};
+use super::{Api, Cluster, Filter, Machine, Node, Pins, Stop, View, proxy_env};
+use crate::config::{ClusterPin, Lock, Policy};
+use crate::error::Result;
+use crate::event::Events;
 use crate::host::{Facts, read_pki};
 use crate::kube::{DnsPods, JoinTokens};
 use crate::local::held;
+
+const RECONNECTS: usize = 3;
 
 pub struct Run {
     pub cluster: Cluster,
@@ -24,12 +29,14 @@ pub struct Run {
     /// Every listed control plane, selected or not.
     pub control_planes: OnceLock<Vec<Arc<Machine>>>,
     /// `--parallel`.
-    pub(super) slots: Semaphore,
-    pub(super) head_start: HeadStart,
+    slots: Semaphore,
+    pub(crate) head_start: HeadStart,
+    pub(crate) policy: Policy,
+    /// A host has been disrupted since the view's Nodes were read.
+    pub(super) nodes_are_old: AtomicBool,
     view: Mutex<Arc<View>>,
     unfinished: watch::Sender<usize>,
-    stop: CancellationToken,
-    stop_reason: OnceLock<String>,
+    pub(crate) stop: Stop,
 }
 
 impl Run {
@@ -53,9 +60,35 @@ impl Run {
             head_start: HeadStart::default(),
             view: Mutex::new(Arc::new(view)),
             unfinished: watch::Sender::new(0),
-            stop: interrupt.child_token(),
-            stop_reason: OnceLock::new(),
+            stop: Stop::new(interrupt),
+            policy: Policy::default(),
+            nodes_are_old: AtomicBool::new(false),
         }
+    }
+
+    /// For the scheduler, in a run that changes hosts and has no limit on failures.
+    pub(crate) fn options<'a>(
+        &'a self,
+        playbook: &'a Playbook,
+        filter: &'a Filter,
+        events: Events,
+    ) -> Options<'a> {
+        Options {
+            playbook,
+            filter,
+            dry_run: false,
+            max_failures: None,
+            reconnects: RECONNECTS,
+            slots: &self.slots,
+            stop: &self.stop,
+            events,
+        }
+    }
+
+    pub(crate) async fn look_at_nodes(&self) -> Result<()> {
+        let nodes = self.api.nodes_by_name().await?;
+        self.update_view(|view| view.nodes = Some(Arc::new(nodes)));
+        Ok(())
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -116,29 +149,16 @@ impl Run {
 
     /// Asks every host to stop before its next step.
     pub fn stop(&self, reason: impl Into<String>) {
-        if !self.stop.is_cancelled() {
-            self.stop_reason.get_or_init(|| reason.into());
-        }
-        self.stop.cancel();
+        self.stop.request(reason);
     }
 
     pub fn check_stop(&self) -> Result<()> {
-        if self.stop.is_cancelled() {
-            Err(self.stopped())
-        } else {
-            Ok(())
-        }
-    }
-
-    fn stopped(&self) -> Error {
-        let reason = self.stop_reason.get().map_or("interrupted", String::as_str);
-        Error::new(Kind::Interrupted, reason)
+        self.stop.check()
     }
 
     /// Abandons `wait` if the run is stopped. Only for what is safe to abandon.
     pub async fn unless_stopped<T>(&self, wait: impl Future<Output = Result<T>>) -> Result<T> {
-        let ended = self.stop.run_until_cancelled(wait).await;
-        ended.unwrap_or_else(|| Err(self.stopped()))
+        self.stop.or(wait).await
     }
 
     /// Says how many hosts will call [`Self::host_done`].

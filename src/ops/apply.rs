@@ -1,45 +1,52 @@
 //! `plan`, `apply`, `node bootstrap` and `node join`: resolve, look, and then roll out.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use time::OffsetDateTime;
 
 use super::fleet::Fleet;
 use super::membership::{self, Candidate};
+pub use super::request::Request;
 use super::rollout::Rollout;
 use super::{Env, bundle, hosted, registered, resolve, sources, upgrade, view};
 use crate::addons;
-use crate::config::{Config, Host, Role, user_steps};
-use crate::engine::{Access, Cluster, Filter, Run};
+use crate::config::{Config, Host, Policy, Role};
+use crate::engine::schedule::Playbook;
+use crate::engine::{Cluster, Run};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::release::check_support;
-use crate::steps::Playbooks;
-
-#[derive(Debug, Clone, Default)]
-pub struct Request {
-    pub limit: Vec<String>,
-    pub filter: Filter,
-    pub dry_run: bool,
-    pub parallel: usize,
-    pub max_failures: Option<usize>,
-    pub ignore_preflight: Vec<String>,
-    pub bundle: Option<PathBuf>,
-    /// Refuses to start a cluster.
-    pub join_only: bool,
-    /// Prepares blank control planes for a cluster that has run before. `filter` must stop short of kubeadm.
-    pub restoring: bool,
-    /// The one selected host has just been added to `cluster.toml`.
-    pub newly_listed: bool,
-    /// `boot cert renew`.
-    pub renew: bool,
-}
+use crate::steps::{self, playbooks};
 
 /// Hosts' failures are events; the error is a failure of the run as a whole.
 pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> {
-    let playbooks = Playbooks::load(&user_steps::load(&env.folder)?)?;
-    request.filter.check(&playbooks.step_names())?;
+    run(env, config, request, &playbooks::apply(&env.folder)?, None).await
+}
+
+/// Runs a playbook that keeps members going as they are, whatever else `cluster.toml` asks for.
+pub(super) async fn maintain(
+    env: &Env,
+    config: &Config,
+    mut request: Request,
+    playbook: &Playbook,
+) -> Result<()> {
+    (request.renew, request.join_only) = (true, true);
+    // A source that cannot be read must not hold up a playbook that writes none of them.
+    let mut config = config.clone();
+    config.files.clear();
+    config.registries.clear();
+    run(env, &config, &request, playbook, None).await
+}
+
+/// `held` is the fleet of a command that this run is a part of, and that keeps its locks.
+pub(super) async fn run(
+    env: &Env,
+    config: &Config,
+    request: &Request,
+    playbook: &Playbook,
+    held: Option<&Fleet>,
+) -> Result<()> {
+    request.filter.check(&playbook.step_names())?;
     let hosted = hosted::connect(env, config).await?;
     let config = hosted.as_ref().map_or(config, |hosted| &hosted.config);
     let today = OffsetDateTime::now_utc().date();
@@ -49,55 +56,68 @@ pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> 
             .with_hint("add [[hosts]] to it, or run `boot node bootstrap --target HOST`"));
     }
     let selected = config.select(&request.limit)?;
-    let access = env.access(config, request.dry_run);
+    let access = held.map_or_else(
+        || env.access(config, request.dry_run),
+        |held| held.access.clone(),
+    );
+    let policy = Policy::load(&env.folder)?;
     let mut cluster = resolve::offline(&env.folder, config)?;
     cluster.renew = request.renew;
     cluster.limited = selected.len() < config.hosts.len();
-    cluster.ignored_checks = request
-        .ignore_preflight
-        .iter()
-        .map(|name| name.trim().to_lowercase())
-        .collect();
-    env.unless_interrupted(resolve::fetch_sources(
-        &mut cluster,
-        false,
-        None,
-        &access.secrets,
-    ))
-    .await?;
-    env.unless_interrupted(bundle::supply(env, &mut cluster, request))
-        .await?;
+    let ignored = request.ignore_preflight.iter();
+    cluster.ignored_checks = ignored.map(|name| name.trim().to_lowercase()).collect();
+    let resolved = async {
+        resolve::fetch_sources(&mut cluster, false, None, &access.secrets).await?;
+        bundle::supply(env, &mut cluster, request).await
+    };
+    env.unless_interrupted(resolved).await?;
 
-    let hosts = selected.iter().map(|index| config.hosts[*index].label());
+    let labels: Vec<String> = selected
+        .iter()
+        .map(|at| config.hosts[*at].label())
+        .collect();
     env.events.emit(Event::Started {
-        hosts: hosts.collect(),
+        hosts: labels.clone(),
         dry_run: request.dry_run,
     });
     for warning in support.into_iter().chain(config.warnings()) {
         env.warn(warning, None);
     }
-    let fleet = Fleet::survey(env, config, &access, &selected, !request.dry_run);
+    let fleet = async {
+        match held {
+            Some(held) => Ok(held.look_again(env, config).await?.selecting(&labels)),
+            None => Fleet::survey(env, config, &access, &selected, !request.dry_run).await,
+        }
+    };
     let fleet = env.unless_interrupted(fleet).await?;
     let ended = async {
+        let with_addons = steps::addons::are_deployed_by(playbook, &request.filter);
         let prepared = async {
-            let Some(hosted) = &hosted else {
-                return prepare(env, cluster, &fleet, &access, request).await;
+            let (mut run, founder) = match &hosted {
+                Some(hosted) => (
+                    hosted
+                        .prepare(env, cluster, &fleet, request, with_addons)
+                        .await?,
+                    None,
+                ),
+                None => prepare(env, cluster, &fleet, request, with_addons).await?,
             };
-            let run = hosted.prepare(env, cluster, &fleet, &access, request);
-            Ok((run.await?, None))
+            run.policy = policy;
+            if request.newly_listed {
+                registered::refuse_alias(&run, &fleet).await?;
+            }
+            upgrade::check(&run, &fleet)?;
+            Ok((run, founder))
         };
         let (run, founder) = env.unless_interrupted(prepared).await?;
-        if request.newly_listed {
-            env.unless_interrupted(registered::refuse_alias(&run, &fleet))
-                .await?;
-        }
-        upgrade::check(&run, &fleet)?;
-        Rollout::new(env, &run, &fleet, &playbooks, request, founder)
+        Rollout::new(env, &run, &fleet, playbook, request, founder)
             .run()
             .await
     };
     let ended = ended.await;
-    fleet.close().await;
+    if held.is_none() {
+        fleet.close().await;
+    }
     ended
 }
 
@@ -106,8 +126,8 @@ async fn prepare(
     env: &Env,
     mut cluster: Cluster,
     fleet: &Fleet,
-    access: &Access,
     request: &Request,
+    with_addons: bool,
 ) -> Result<(Run, Option<usize>)> {
     let config = cluster.config.clone();
     let founder = choose_founder(env, &config, fleet, request).await?;
@@ -139,14 +159,13 @@ async fn prepare(
             // A repair cannot wait for what it is to mend.
             sources::warn_of_unread(env, &config);
         } else {
-            resolve::fetch_sources(&mut cluster, true, kube.as_ref(), &access.secrets).await?;
+            resolve::fetch_sources(&mut cluster, true, kube.as_ref(), &fleet.access.secrets)
+                .await?;
         }
         // A chart can be compared only once helm has been installed.
         let comparable =
             found.facts.has("helm") || !cluster.addons.iter().any(addons::Addon::needs_helm);
-        if let Some(kube) =
-            kube.filter(|_| leads && comparable && request.filter.allows("addons.deploy"))
-        {
+        if let Some(kube) = kube.filter(|_| leads && comparable && with_addons) {
             view.addons = Some(Arc::new(
                 addons::plan(&kube, &config, &cluster.addons).await?,
             ));

@@ -6,7 +6,6 @@ use std::io::{ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use super::Env;
@@ -35,7 +34,7 @@ pub async fn backup(
         let message = format!("{} exists, and is not a backup", path.display());
         return Err(Error::usage(message).with_hint("name another file"));
     }
-    let staged = NamedTempFile::new_in(crate::local::folder_of(path)).or_usage(&unwritable)?;
+    let staged = crate::local::staged_in(crate::local::folder_of(path)).or_usage(&unwritable)?;
     let flags = recipients
         .iter()
         .flat_map(|key| ["--recipient", key.trim()]);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use time::OffsetDateTime;
 
-use super::apply::Request;
+use super::request::Request;
 use super::{Env, resolve};
 use crate::config::{Config, Lock};
 use crate::engine::Cluster;

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::apply::{Request, apply};
+use super::apply::{Request, maintain};
 use super::fleet::Fleet;
 use super::{Env, view};
 use crate::config::Config;
@@ -13,15 +13,7 @@ use crate::error::Result;
 use crate::event::Event;
 use crate::host::certificates;
 use crate::pki::Certificate;
-
-const STEPS: [&str; 6] = [
-    "certificates.*",
-    "kubelet.servercert.create-and-upload",
-    "kubelet.enable",
-    "api.ready",
-    "pki.download",
-    "node.ready",
-];
+use crate::steps::playbooks;
 
 #[derive(Serialize)]
 pub struct Expiry {
@@ -79,13 +71,6 @@ fn expiry(host: Option<String>, file: String, own: &Certificate) -> Expiry {
     }
 }
 
-/// `apply` with only the certificates' steps, whatever else `cluster.toml` asks for.
-pub async fn renew(env: &Env, config: &Config, mut request: Request) -> Result<()> {
-    request.filter.only = STEPS.map(str::to_owned).into();
-    (request.renew, request.join_only) = (true, true);
-    // A source that cannot be read must not hold up a renewal, which writes none of them.
-    let mut config = config.clone();
-    config.files.clear();
-    config.registries.clear();
-    apply(env, &config, &request).await
+pub async fn renew(env: &Env, config: &Config, request: Request) -> Result<()> {
+    maintain(env, config, request, &playbooks::renew()?).await
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
-use super::Env;
 use crate::error::{Cause, Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,10 +56,15 @@ impl FromStr for Disruption {
 /// Blocks until the user answers. `None` if there is no terminal.
 type Ask = dyn Fn(&str) -> Option<bool> + Send + Sync;
 
-/// What the user has agreed to, by flag or by answer. Clones share it.
+/// Every word of `--allow`. The library's [`Disruption`] has the first five.
+pub(crate) const KINDS: [&str; 8] = [
+    "restart", "upgrade", "remove", "reset", "restore", "reboot", "prune", "rejoin",
+];
+
+/// What the user has agreed to. Clones share it.
 #[derive(Clone)]
 pub struct Consent {
-    given: Arc<Mutex<BTreeSet<Disruption>>>,
+    given: Arc<Mutex<BTreeSet<String>>>,
     ask: Arc<Ask>,
 }
 
@@ -69,25 +73,45 @@ impl Consent {
         given: &[Disruption],
         ask: impl Fn(&str) -> Option<bool> + Send + Sync + 'static,
     ) -> Self {
+        Self::allowing(given, ask)
+    }
+
+    pub(crate) fn allowing(
+        kinds: &[impl ToString],
+        ask: impl Fn(&str) -> Option<bool> + Send + Sync + 'static,
+    ) -> Self {
         Self {
-            given: Arc::new(Mutex::new(given.iter().copied().collect())),
+            given: Arc::new(Mutex::new(kinds.iter().map(ToString::to_string).collect())),
             ask: Arc::new(ask),
         }
     }
 
+    /// A yes also covers every later question of this kind.
     pub async fn require(&self, kind: Disruption, question: &str) -> Result<()> {
         // Held while asking, so that several callers get one question.
-        let mut given = self.given.lock().await;
-        if given.contains(&kind) {
-            return Ok(());
+        let (mut given, kind) = (self.given.lock().await, kind.to_string());
+        if !given.contains(&kind) {
+            self.ask(&kind, question).await?;
+            given.insert(kind);
         }
+        Ok(())
+    }
+
+    /// A yes covers only the plan that was shown. Says whether it had to ask.
+    pub(crate) async fn confirm(&self, kind: &str, question: &str) -> Result<bool> {
+        // Held while asking, so that questions do not overlap on the terminal.
+        let given = self.given.lock().await;
+        if given.contains(kind) {
+            return Ok(false);
+        }
+        self.ask(kind, question).await.map(|()| true)
+    }
+
+    async fn ask(&self, kind: &str, question: &str) -> Result<()> {
         let (ask, text) = (self.ask.clone(), question.to_owned());
         let answer = tokio::task::spawn_blocking(move || ask(&text)).await;
         match answer.or_failed("cannot ask on the terminal")? {
-            Some(true) => {
-                given.insert(kind);
-                Ok(())
-            }
+            Some(true) => Ok(()),
             Some(false) => Err(Error::usage(format!("the {kind} was declined"))),
             None => Err(Error::usage(format!(
                 "this {kind} needs consent, and there is no terminal to ask on"
@@ -95,14 +119,6 @@ impl Consent {
             .because(format!("boot would ask: {question}"))
             .with_hint(format!("to agree, add --yes or --allow {kind}"))),
         }
-    }
-}
-
-impl Env {
-    /// Succeeds if the user agrees, or has agreed to this kind already.
-    pub async fn consent(&self, kind: Disruption, question: &str) -> Result<()> {
-        self.unless_interrupted(self.consent.require(kind, question))
-            .await
     }
 }
 
@@ -130,5 +146,13 @@ mod tests {
         consent.require(Disruption::Remove, "?").await.unwrap();
         assert!(consent.require(Disruption::Reset, "?").await.is_err());
         assert_eq!(ASKED.load(Ordering::Relaxed), 2);
+    }
+
+    #[tokio::test]
+    async fn a_yes_to_one_plan_does_not_cover_the_next() {
+        static ASKED: AtomicUsize = AtomicUsize::new(0);
+        let consent = Consent::new(&[], |_| Some(ASKED.fetch_add(1, Ordering::Relaxed) == 0));
+        assert!(consent.confirm("restart", "?").await.unwrap());
+        assert!(consent.confirm("restart", "?").await.is_err());
     }
 }

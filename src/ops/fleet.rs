@@ -9,8 +9,8 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Env;
 use super::membership::Identity;
+use super::{Env, hosted_plane};
 use crate::config::{Config, Lock, Role};
 use crate::engine::{Access, Machine, Node, Peer};
 use crate::error::{Cause, Kind, Result};
@@ -30,6 +30,7 @@ pub struct Found {
     pub node: Node,
 }
 
+#[derive(Clone)]
 pub struct ControlPlane {
     pub machine: Arc<Machine>,
     pub selected: bool,
@@ -37,6 +38,7 @@ pub struct ControlPlane {
     pub found: Result<Found>,
 }
 
+#[derive(Clone)]
 pub struct Worker {
     pub machine: Arc<Machine>,
     /// Goes on in the background, so that no host waits for a slow one.
@@ -44,7 +46,9 @@ pub struct Worker {
 }
 
 /// Every listed control plane, and the selected workers.
+#[derive(Clone)]
 pub struct Fleet {
+    pub access: Access,
     pub control_planes: Vec<ControlPlane>,
     pub workers: Vec<Worker>,
     /// Read once the control planes were locked, since an earlier run may have just changed them.
@@ -148,30 +152,98 @@ impl Fleet {
         }
         locked.send_replace(true);
 
-        let looks = join_all(reached.iter().map(|(machine, _, key)| async move {
-            key.clone()?;
-            look(config, machine).await
-        }))
-        .await;
+        let reached = reached.into_iter();
+        let reached = reached.map(|(machine, selected, key)| (machine, selected, key.map(drop)));
+        Self::assemble(env, config, access, reached.collect(), workers).await
+    }
+
+    /// A survey that Ctrl-C ends. Unless it is a dry run, it takes the locks.
+    pub async fn reach(
+        env: &Env,
+        config: &Config,
+        selected: &[usize],
+        dry_run: bool,
+    ) -> Result<Self> {
+        let access = env.access(config, dry_run);
+        (env.unless_interrupted(Self::survey(env, config, &access, selected, !dry_run))).await
+    }
+
+    /// The same hosts as they are now, over the same links and under the same locks.
+    pub async fn look_again(&self, env: &Env, config: &Config) -> Result<Self> {
+        let planes = self.control_planes.iter();
+        let planes = planes.map(|own| {
+            (
+                own.machine.clone(),
+                own.selected,
+                own.found.clone().map(drop),
+            )
+        });
+        let workers = self.workers.iter().map(|worker| {
+            let (earlier, machine, config) =
+                (worker.look.clone(), worker.machine.clone(), config.clone());
+            let again = async move {
+                earlier.await?;
+                look(&config, &machine).await
+            };
+            Worker {
+                machine: worker.machine.clone(),
+                look: again.boxed().shared(),
+            }
+        });
+        Self::assemble(
+            env,
+            config,
+            &self.access,
+            planes.collect(),
+            workers.collect(),
+        )
+        .await
+    }
+
+    /// With only the control planes that have these labels selected.
+    pub fn selecting(mut self, labels: &[String]) -> Self {
+        for plane in &mut self.control_planes {
+            plane.selected = labels.iter().any(|label| label == plane.machine.label());
+        }
+        self
+    }
+
+    /// Looks at each control plane that was reached. The flag says whether it is selected.
+    async fn assemble(
+        env: &Env,
+        config: &Config,
+        access: &Access,
+        planes: Vec<(Arc<Machine>, bool, Result<()>)>,
+        workers: Vec<Worker>,
+    ) -> Result<Self> {
+        let looks = planes
+            .into_iter()
+            .map(|(machine, selected, reached)| async move {
+                let found = async {
+                    reached?;
+                    look(config, &machine).await
+                }
+                .await;
+                ControlPlane {
+                    machine,
+                    selected,
+                    found,
+                }
+            });
+        let mut control_planes = join_all(looks).await;
         let (lock, saved_pki) = (Lock::load(&env.folder)?, Store::load(&env.folder.pki())?);
-        let identity = match &config.kubeconfig {
-            Some(kubeconfig) => super::hosted::identity(kubeconfig, &lock, &saved_pki).await?,
-            None => Identity::new(&lock, &saved_pki)?,
-        };
-        let control_planes =
-            reached
-                .into_iter()
-                .zip(looks)
-                .map(|((machine, selected, _), found)| {
-                    let found = found.and_then(|found| identity.admit(&machine.host, found));
-                    ControlPlane {
-                        machine,
-                        selected,
-                        found,
-                    }
-                });
+        let identity = hosted_plane::identity(config, &lock, &saved_pki).await?;
+        for plane in &mut control_planes {
+            let admit = |found: Found| {
+                identity
+                    .check(Role::ControlPlane, &found.facts)
+                    .map(|()| found)
+            };
+            plane.found = plane.found.clone().and_then(admit);
+        }
         Ok(Self {
-            control_planes: control_planes.collect(),
+            access: access.clone(),
+            control_planes,
             workers,
             lock,
             saved_pki,
@@ -190,9 +262,16 @@ impl Fleet {
         members
     }
 
+    /// The selected hosts, control planes first.
+    pub fn selected(&self) -> impl Iterator<Item = &Arc<Machine>> {
+        let planes = self.control_planes.iter().filter(|plane| plane.selected);
+        (planes.map(|plane| &plane.machine)).chain(self.workers.iter().map(|own| &own.machine))
+    }
+
     pub async fn worker(&self, worker: &Worker) -> Result<Found> {
-        self.identity
-            .admit(&worker.machine.host, worker.look.clone().await?)
+        let found = worker.look.clone().await?;
+        self.identity.check(Role::Worker, &found.facts)?;
+        Ok(found)
     }
 
     /// The hosts that have answered, once all have or the rest are slow.
@@ -202,6 +281,10 @@ impl Fleet {
             .iter()
             .map(|worker| worker.look.clone())
             .collect();
+        // With a hosted control plane, some worker must carry the cluster-wide steps.
+        while self.control_planes.is_empty() && pending.next().await.is_some_and(|own| own.is_err())
+        {
+        }
         while let Ok(Some(_)) = tokio::time::timeout(STRAGGLER_GRACE, pending.next()).await {}
         let planes = self
             .control_planes
@@ -225,6 +308,19 @@ impl Fleet {
             .collect();
         let closed = join_all(machines.iter().map(|machine| machine.close()));
         let _ = tokio::time::timeout(Duration::from_secs(2), closed).await;
+    }
+}
+
+impl ControlPlane {
+    pub fn is_member(&self) -> bool {
+        (self.found.as_ref()).is_ok_and(|found| found.facts.is_member())
+    }
+}
+
+impl Worker {
+    /// False until it has answered.
+    pub fn is_known_member(&self) -> bool {
+        matches!(self.look.peek(), Some(Ok(found)) if found.facts.is_member())
     }
 }
 

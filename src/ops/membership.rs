@@ -1,8 +1,7 @@
 //! Whose a host is, and whether a cluster may be started. These rules never bend, so they are
 //! pure functions, and no flag reaches them.
 
-use super::fleet::Found;
-use crate::config::{Host, Lock, Role};
+use crate::config::{Lock, Role};
 use crate::error::{Error, Result};
 use crate::host::Facts;
 use crate::pki::Store;
@@ -33,10 +32,6 @@ impl Identity {
     }
 
     /// Lets through a blank host, or one of this cluster in the role that it is listed with.
-    pub fn admit(&self, host: &Host, found: Found) -> Result<Found> {
-        self.check(host.role, &found.facts).map(|()| found)
-    }
-
     pub fn check(&self, role: Role, facts: &Facts) -> Result<()> {
         const RESET: &str = "check the target; if that cluster is truly gone, clean the host with `boot node reset --target HOST`";
         let host_ca = facts.ca.as_ref().map(|ca| &ca.key_sha256);

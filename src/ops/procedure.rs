@@ -1,154 +1,206 @@
-//! A one-off operation as a list of steps, which is shown, agreed to, and then done.
-//!
-//! A future does nothing until it is awaited, so the list that a dry run prints is the very list
-//! that a real run carries out.
+//! Gives the scheduler the acts of a removal, a reset or a restore.
 
-use std::time::Instant;
+use std::cell::RefCell;
+use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::{LocalBoxFuture, join_all};
+use tokio::sync::Semaphore;
 
 use super::Env;
-use super::consent::Disruption;
-use crate::engine::Machine;
-use crate::error::Result;
-use crate::event::{Change, Event, PlannedStep};
-use crate::host::Script;
+use super::fleet::Fleet;
+use crate::config::{Config, Role};
+use crate::engine::schedule::{
+    self, Condition, Due, Group, Host, Listed, Options, Playbook, Proposal, Site,
+};
+use crate::engine::{Act, Definition, Failure, Filter, Stop};
+use crate::error::{Error, Result};
+use crate::event::{Event, Events, Sink};
 
-/// Stands in for the host of a step that changes the cluster folder.
-pub const FOLDER: &str = "(folder)";
-
-/// One host's part in a step.
-pub struct Act<'a> {
-    host: String,
-    changes: Vec<Change>,
-    work: LocalBoxFuture<'a, Result<()>>,
+pub(super) struct Procedure<'a> {
+    pub env: &'a Env,
+    pub config: &'a Config,
+    pub playbook: Playbook,
+    pub filter: &'a Filter,
+    pub dry_run: bool,
+    /// These are reported on even if they have nothing to do.
+    pub hosts: Vec<String>,
+    pub question: String,
 }
-
-impl<'a> Act<'a> {
-    pub fn new(
-        host: &str,
-        summary: impl Into<String>,
-        work: impl Future<Output = Result<()>> + 'a,
-    ) -> Self {
-        Self {
-            host: host.to_owned(),
-            changes: vec![Change::new(summary)],
-            work: work.boxed_local(),
-        }
-    }
-
-    pub fn script(machine: &'a Machine, summary: impl Into<String>, script: Script) -> Self {
-        let work = async move { machine.remote().await?.run(&script).await };
-        Self::new(machine.label(), summary, work)
-    }
-
-    pub fn and(mut self, summary: impl Into<String>) -> Self {
-        self.changes.push(Change::new(summary));
-        self
-    }
-}
-
-/// Steps run in order, each on all of its hosts at once. A failure ends it for every host.
-#[derive(Default)]
-pub struct Procedure<'a>(Vec<(&'static str, Vec<Act<'a>>)>);
 
 impl<'a> Procedure<'a> {
-    pub fn step(&mut self, name: &'static str, acts: impl IntoIterator<Item = Act<'a>>) {
-        let acts = Vec::from_iter(acts);
-        self.0.extend((!acts.is_empty()).then_some((name, acts)));
+    /// As [`Self::run`], for acts that are planned from `fleet`. It releases the fleet's locks.
+    pub async fn run_on(
+        &self,
+        fleet: Fleet,
+        plan: impl AsyncFn(&Fleet) -> Result<Vec<Act<'a>>>,
+    ) -> Result<()> {
+        let plan = async |again: bool| match again {
+            true => plan(&fleet.look_again(self.env, self.config).await?).await,
+            false => plan(&fleet).await,
+        };
+        let ended = self.run(plan).await;
+        fleet.close().await;
+        ended
     }
 
-    /// `hosts` are listed even if they have nothing to do. Their failures are events.
-    pub async fn run(
-        self,
-        env: &Env,
-        mut hosts: Vec<String>,
-        dry_run: bool,
-        (kind, question): (Disruption, &str),
-    ) -> Result<()> {
-        for act in self.0.iter().flat_map(|(_, acts)| acts) {
-            if !hosts.contains(&act.host) {
-                hosts.push(act.host.clone());
-            }
+    /// `plan` gives the acts, and is told when it must look at the hosts again first: the user may
+    /// have taken any time to answer. Hosts' failures are events.
+    pub async fn run(&self, plan: impl AsyncFn(bool) -> Result<Vec<Act<'a>>>) -> Result<()> {
+        let (env, mut labels) = (self.env, self.hosts.clone());
+        self.filter.check(&self.playbook.step_names())?;
+        let acts = env.unless_interrupted(plan(false)).await?;
+        for act in &acts {
+            labels.extend((!labels.contains(&act.host)).then(|| act.host.clone()));
         }
-        let real = hosts
-            .iter()
-            .filter(|host| *host != FOLDER)
-            .cloned()
-            .collect();
+        let hosts = labels.iter().filter(|label| *label != Act::FOLDER);
         env.events.emit(Event::Started {
-            hosts: real,
-            dry_run,
+            hosts: hosts.cloned().collect(),
+            dry_run: self.dry_run,
         });
-        let mut counts = Vec::new();
-        for host in hosts {
-            let steps = self.planned(&host);
-            counts.push((host.clone(), steps.len()));
-            env.events.emit(Event::Planned { host, steps });
+        let listed: Vec<Listed> = labels.into_iter().map(|label| self.listed(label)).collect();
+        let options = Options {
+            playbook: &self.playbook,
+            filter: self.filter,
+            dry_run: self.dry_run,
+            max_failures: None,
+            // An act runs once. The next run plans from what is left.
+            reconnects: 0,
+            slots: &Semaphore::new(listed.len()),
+            stop: &Stop::new(&env.interrupt),
+            events: Arc::new(WithoutFolder(env.events.clone())),
+        };
+        let site = Acts {
+            procedure: self,
+            listed: &listed,
+            acts: &RefCell::new(acts),
+            plan,
+        };
+        schedule::run(&site, &listed, &options).await
+    }
+
+    fn listed(&self, label: String) -> Listed {
+        let host = self.config.hosts.iter().find(|host| host.label() == label);
+        Listed {
+            group: match host.map(|host| host.role) {
+                Some(Role::ControlPlane) => Group::ControlPlane,
+                _ => Group::Worker,
+            },
+            label,
+            awaited: true,
+            leads: false,
         }
-        if !dry_run && !self.0.is_empty() {
-            env.consent(kind, question).await?;
+    }
+}
+
+struct Acts<'p, 'a, F> {
+    procedure: &'p Procedure<'a>,
+    listed: &'p [Listed],
+    /// Those that have not begun.
+    acts: &'p RefCell<Vec<Act<'a>>>,
+    plan: F,
+}
+
+struct Actor<'p, 'a> {
+    label: &'p str,
+    filter: &'p Filter,
+    acts: &'p RefCell<Vec<Act<'a>>>,
+}
+
+impl<'p, 'a, F: AsyncFn(bool) -> Result<Vec<Act<'a>>>> Site<'p> for Acts<'p, 'a, F> {
+    type Host = Actor<'p, 'a>;
+
+    async fn open(&self, index: usize) -> Result<(Self::Host, Vec<Due<'p>>), Failure> {
+        let mut actor = Actor {
+            label: &self.listed[index].label,
+            filter: self.procedure.filter,
+            acts: self.acts,
+        };
+        let steps = self.procedure.playbook.steps_of(self.listed[index].group);
+        let plan = actor.plan(&steps).await?;
+        Ok((actor, plan))
+    }
+
+    async fn confirm(&self, _: &[Proposal<'_, Self::Host>]) -> Result<()> {
+        let Procedure {
+            env,
+            playbook,
+            question,
+            ..
+        } = self.procedure;
+        if !env.confirm(&playbook.consent, question).await? {
+            return Ok(());
         }
-        let mut stop = None;
-        for (name, acts) in self.0.into_iter().filter(|_| !dry_run) {
-            if env.interrupt.is_cancelled() {
-                stop = Some((Some(name.to_owned()), "interrupted".to_owned()));
-                break;
-            }
-            let ends = join_all(acts.into_iter().map(|act| perform(env, name, act))).await;
-            let failed: Vec<String> = ends.into_iter().flatten().collect();
-            if let Some(first) = failed.first() {
-                stop = Some((None, format!("{name} failed on {first}")));
-                counts.retain(|(host, _)| !failed.contains(host));
-                break;
-            }
+        let now = env.unless_interrupted((self.plan)(true)).await?;
+        let outline = |act: &Act| (act.host.clone(), act.step.clone());
+        if !(now.iter().map(outline)).eq(self.acts.borrow().iter().map(outline)) {
+            return Err(
+                Error::failed("the cluster changed while boot waited for the answer").with_hint(
+                    "nothing was changed; run the same command again to see the new plan",
+                ),
+            );
         }
-        for (host, changed) in counts.into_iter().filter(|(host, _)| host != FOLDER) {
-            env.events.emit(match stop.clone() {
-                Some((before, reason)) => Event::HostStopped {
-                    host,
-                    before,
-                    reason,
-                },
-                None => Event::HostFinished { host, changed },
-            });
+        self.acts.replace(now);
+        Ok(())
+    }
+}
+
+impl<'p> Host<'p> for Actor<'p, '_> {
+    fn condition(&self) -> Condition {
+        Condition {
+            member: true,
+            ..Condition::default()
         }
+    }
+
+    async fn look(&mut self) -> Result<()> {
         Ok(())
     }
 
-    fn planned(&self, host: &str) -> Vec<PlannedStep> {
-        let own = self.0.iter().filter_map(|(name, acts)| {
-            Some(PlannedStep {
-                step: (*name).to_owned(),
-                changes: acts.iter().find(|act| act.host == host)?.changes.clone(),
+    async fn plan(&mut self, steps: &[&'p Definition]) -> Result<Vec<Due<'p>>> {
+        let acts = self.acts.borrow();
+        let due = |step: &&'p Definition| {
+            let act = acts.iter().find(|act| self.owns(act, step))?;
+            Some(Due {
+                step,
+                impact: step.impact,
+                changes: act.changes.clone(),
+                resources: Vec::new(),
+                skipped: !self.filter.allows(step.name()),
             })
-        });
-        own.collect()
+        };
+        Ok(steps.iter().filter_map(due).collect())
+    }
+
+    async fn run(&self, due: &Due<'p>) -> Result<()> {
+        let act = (self
+            .acts
+            .borrow_mut()
+            .extract_if(.., |act| self.owns(act, due.step)))
+        .next();
+        let act = act.ok_or_else(|| Error::failed("the step has run already"))?;
+        let done = act.work.await;
+        done.map_err(|error| {
+            error.or_hint("mend the cause, then run the same command again to go on")
+        })
     }
 }
 
-/// Returns the host if it failed.
-async fn perform(env: &Env, name: &str, act: Act<'_>) -> Option<String> {
-    let (host, step, began) = (act.host, name.to_owned(), Instant::now());
-    env.events.emit(Event::StepStarted {
-        host: host.clone(),
-        step: step.clone(),
-        changes: act.changes,
-    });
-    let Err(error) = act.work.await else {
-        let seconds = began.elapsed().as_secs_f64();
-        env.events.emit(Event::StepFinished {
-            host,
-            step,
-            seconds,
-        });
-        return None;
-    };
-    env.events.emit(Event::HostFailed {
-        host: host.clone(),
-        step: Some(step),
-        error: error.or_hint("mend the cause, then run the same command again to go on"),
-    });
-    Some(host)
+impl Actor<'_, '_> {
+    fn owns(&self, act: &Act, step: &Definition) -> bool {
+        act.host == self.label && act.step == step.name()
+    }
+}
+
+/// The folder has steps, but is no host, so only its failure is reported as an end.
+struct WithoutFolder(Events);
+
+impl Sink for WithoutFolder {
+    fn emit(&self, event: Event) {
+        match &event {
+            Event::HostFinished { host, .. }
+            | Event::HostStopped { host, .. }
+            | Event::Activity { host, .. }
+                if host == Act::FOLDER => {}
+            _ => self.0.emit(event),
+        }
+    }
 }

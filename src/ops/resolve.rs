@@ -16,7 +16,7 @@ use crate::host::Secrets;
 use crate::kube::Kube;
 use crate::local::{self, MIB};
 use crate::pki::random_id;
-use crate::release::{self, Versions};
+use crate::release::{self, Versions, Wanted};
 use crate::steps::render_user_file;
 
 /// Stands for an address that only a host can tell. It is from a range kept for documentation.
@@ -26,7 +26,7 @@ const UNKNOWN_KUBELET_CA: &str = "KUBELET-CA-KNOWN-AFTER-THE-FIRST-RUN";
 /// The cluster as far as the folder alone tells it, without `[[files]]`.
 pub fn offline(folder: &Folder, config: &Config) -> Result<Cluster> {
     let lock = Lock::load(folder)?;
-    let config = &super::hosted::as_pinned(config, &lock);
+    let config = &as_pinned(config, &lock);
     let kubernetes =
         known_version(config, &lock).unwrap_or(release::row(config.kubernetes.minor).newest());
     let kubernetes = Version::new(1, config.kubernetes.minor, kubernetes.patch);
@@ -69,6 +69,18 @@ pub fn offline(folder: &Folder, config: &Config) -> Result<Cluster> {
     }
     load_addons(&mut cluster, None)?;
     Ok(cluster)
+}
+
+/// `config` for when the server cannot be asked: it had the version in `boot.lock` last time.
+fn as_pinned(config: &Config, lock: &Lock) -> Config {
+    let mut config = config.clone();
+    if let Some(pinned) = lock.versions.as_ref().filter(|_| config.follows_server) {
+        config.kubernetes = Wanted {
+            minor: pinned.kubernetes.minor,
+            patch: None,
+        };
+    }
+    config
 }
 
 pub fn load_addons(cluster: &mut Cluster, kubelet_ca: Option<&[u8]>) -> Result<()> {

@@ -1,39 +1,42 @@
-//! Plans every selected host and, unless it is a dry run, drives them all at once.
+//! Gives the scheduler the real hosts of a run, and the cluster's side of its rules.
 
-mod gates;
-mod reboots;
-mod turns;
+mod health;
+mod questions;
+mod reservation;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::FutureExt;
 use futures::future::join_all;
 
-use self::turns::Entry;
+use self::questions::Questions;
+use self::reservation::Reservation;
 use super::Env;
-use super::apply::Request;
-use super::fleet::{ControlPlane, Fleet, Found, Worker};
-use crate::engine::{Duties, Failure, Job, Machine, Plan, Playbook, Problem, Run};
-use crate::error::{Error, Kind, Result};
-use crate::event::Event;
-use crate::steps::Playbooks;
+use super::fleet::{ControlPlane, Fleet, Found};
+use super::request::Request;
+use crate::engine::schedule::{
+    self, Due, Group, Host, Listed, Options, Playbook, Proposal, Site, to_run,
+};
+use crate::engine::{Duties, Failure, Impact, LiveHost, Machine, Run, Traffic};
+use crate::error::Result;
+use crate::host::etcd;
+use crate::steps::{self, preflight};
 
-type Planned<'a> = Result<(Job<'a>, Plan), Failure>;
-
-pub struct Rollout<'a> {
+pub(super) struct Rollout<'a> {
     env: &'a Env,
     run: &'a Run,
     fleet: &'a Fleet,
-    playbooks: &'a Playbooks,
+    playbook: &'a Playbook,
     request: &'a Request,
-    /// For members that are not selected, but must learn of a new peer.
-    peers_only: Playbook,
+    /// The control planes that have a part in the run, the lead first. The workers follow them.
+    planes: Vec<(&'a ControlPlane, Group)>,
     founder: Option<&'a str>,
     lead: Option<&'a str>,
-    courier: Option<&'a str>,
-    failures: AtomicUsize,
-    latecomer: tokio::sync::Mutex<()>,
+    /// The host that brings the folder's keys up to date.
+    key_source: Option<&'a str>,
+    questions: Questions,
+    reservation: Reservation<'a>,
 }
 
 impl<'a> Rollout<'a> {
@@ -41,289 +44,151 @@ impl<'a> Rollout<'a> {
         env: &'a Env,
         run: &'a Run,
         fleet: &'a Fleet,
-        playbooks: &'a Playbooks,
+        playbook: &'a Playbook,
         request: &'a Request,
         founder: Option<usize>,
     ) -> Self {
         let founder = founder.map(|at| fleet.control_planes[at].machine.label());
-        let member = fleet
-            .members()
-            .into_iter()
-            .find(|(plane, _)| plane.selected);
+        let member = fleet.members().into_iter().find(|(own, _)| own.selected);
         let lead = founder.or(member.map(|(plane, _)| plane.machine.label()));
-        let planes = fleet
-            .control_planes
-            .iter()
-            .filter(|plane| plane.selected)
-            .map(|plane| &plane.machine);
-        let mut selected = planes.chain(fleet.workers.iter().map(|worker| &worker.machine));
         let view = run.view();
-        let answered =
-            selected.find(|machine| view.peers.iter().any(|peer| peer.label == machine.label()));
-        let courier = lead.or(answered.map(|machine| machine.label()));
+        let answered = |label: &&str| view.peers.iter().any(|peer| peer.label == *label);
+        let key_source = lead.or(fleet.selected().map(|own| own.label()).find(answered));
+        let growing = (fleet.control_planes.iter())
+            .any(|plane| plane.selected && plane.found.is_ok() && !plane.is_member());
+        let has_new_peer = growing && run.cluster.config.vip.is_some();
+        let with_group = |plane: &'a ControlPlane| {
+            let serves = plane.is_member() || Some(plane.machine.label()) == founder;
+            match (plane.selected, serves) {
+                (true, true) => Some((plane, Group::ControlPlane)),
+                (true, false) => Some((plane, Group::JoiningControlPlane)),
+                (false, true) if has_new_peer => Some((plane, Group::OtherControlPlane)),
+                (false, _) => None,
+            }
+        };
+        let mut planes: Vec<_> = fleet.control_planes.iter().filter_map(with_group).collect();
+        planes.sort_by_key(|(plane, _)| Some(plane.machine.label()) != lead);
         Self {
             env,
             run,
             fleet,
-            playbooks,
+            playbook,
             request,
-            peers_only: playbooks.bootstrap.narrowed(&["vip.configure"]),
+            planes,
             founder,
             // A hosted cluster has only workers to carry the cluster-wide steps.
-            lead: lead.or(courier.filter(|_| view.hosted.is_some())),
-            courier,
-            failures: AtomicUsize::new(0),
-            latecomer: tokio::sync::Mutex::new(()),
+            lead: lead.or(key_source.filter(|_| view.hosted.is_some())),
+            key_source,
+            questions: Questions::default(),
+            reservation: Reservation::new(env, run, fleet),
         }
     }
 
-    pub async fn run(&self) -> Result<()> {
-        let (run, fleet) = (self.run, self.fleet);
-        let listed = fleet
-            .control_planes
-            .iter()
-            .map(|plane| plane.machine.clone());
-        run.control_planes.get_or_init(|| listed.collect());
+    pub async fn run(mut self) -> Result<()> {
+        let (env, run, fleet, request) = (self.env, self.run, self.fleet, self.request);
+        let planes = fleet.control_planes.iter().map(|own| own.machine.clone());
+        run.control_planes.get_or_init(|| planes.collect());
         self.warn_of_the_rest();
-        let planes = self.control_planes();
-        run.expect_hosts(planes.len() + fleet.workers.len());
-        let plans = join_all(
-            planes
-                .iter()
-                .map(|(plane, playbook)| self.plan(&plane.machine, plane.found.clone(), playbook)),
-        )
-        .await;
-        if self.needs_turns() {
-            let planes = planes.iter().zip(plans).map(|((plane, _), planned)| Entry {
-                machine: plane.machine.clone(),
-                planned,
-            });
-            let workers = join_all(fleet.workers.iter().map(|w| self.plan_worker(w))).await;
-            let ended = self.roll(planes.chain(workers).collect()).await;
-            self.delete_tokens().await;
-            return ended;
+        if self.playbook.members_only {
+            self.gather_selected().await;
         }
-        if !self.request.dry_run {
-            if self.founder.is_some() && plans.iter().any(Result::is_err) {
-                run.stop("a control plane cannot be used, so no cluster was started");
-            } else {
-                run.pin(self.founder.is_none())?;
-            }
+        let listed = self.listed();
+        run.expect_hosts(listed.len());
+        // Joining control planes wait for the API too, so only the others can bring it up.
+        let can_serve =
+            |own: &&Listed| matches!(own.group, Group::ControlPlane | Group::OtherControlPlane);
+        (run.api).count_on(listed.iter().filter(can_serve).map(|own| own.label.clone()));
+        if !self.playbook.members_only {
+            self.questions = env
+                .unless_interrupted(Questions::find(run, fleet, request))
+                .await?;
         }
-        // Joining control planes wait for the API too, so only these can bring it up.
-        let can_serve = |plane: &ControlPlane| {
-            Some(plane.machine.label()) == self.founder
-                || plane
-                    .found
-                    .as_ref()
-                    .is_ok_and(|found| found.facts.is_member())
+        let options = Options {
+            dry_run: request.dry_run,
+            max_failures: request.max_failures,
+            ..run.options(self.playbook, &request.filter, env.events.clone())
         };
-        let hopes = planes.iter().filter(|(plane, _)| can_serve(plane));
-        run.api
-            .count_on(hopes.map(|(plane, _)| plane.machine.label().to_owned()));
-        let planes = planes.iter().zip(plans).map(|((plane, _), planned)| async {
-            self.finish(&plane.machine, planned).await;
-            run.api.withdraw(plane.machine.label());
-        });
-        tokio::join!(
-            join_all(planes),
-            join_all(fleet.workers.iter().map(|worker| self.worker(worker)))
-        );
+        let ended = (self.reservation)
+            .during(schedule::run(&self, &listed, &options))
+            .await;
         self.delete_tokens().await;
+        if let Err(refusal) = ended {
+            return self.questions.report_outage(env, &listed, refusal);
+        }
+        // The step notes them too, but only when it has something to do.
+        if !request.dry_run
+            && (run.view().addons.as_ref()).is_some_and(|plan| plan.prunes().is_empty())
+        {
+            steps::addons::note_seen(&run.cluster)?;
+        }
+        self.questions.forget_rejoined(run, request).await;
         Ok(())
     }
 
-    fn control_planes(&self) -> Vec<(&'a ControlPlane, &Playbook)> {
-        let is_member = |plane: &ControlPlane| {
-            plane
-                .found
-                .as_ref()
-                .is_ok_and(|found| found.facts.is_member())
-        };
-        let planes = &self.fleet.control_planes;
-        let growing = planes
-            .iter()
-            .any(|plane| plane.selected && plane.found.is_ok() && !is_member(plane));
-        let has_vip = self.run.cluster.config.vip.is_some();
-        let mut chosen: Vec<_> = (planes.iter())
-            .filter_map(|plane| {
-                let founds = Some(plane.machine.label()) == self.founder;
-                let playbook = match (plane.selected, founds || is_member(plane)) {
-                    (true, true) => &self.playbooks.bootstrap,
-                    (true, false) => &self.playbooks.join_control_plane,
-                    (false, true) if growing && has_vip => &self.peers_only,
-                    (false, _) => return None,
-                };
-                Some((plane, playbook))
-            })
-            .collect();
-        // Turns are given in this order.
-        chosen.sort_by_key(|(plane, _)| Some(plane.machine.label()) != self.lead);
-        chosen
+    /// Makes the view's peers the selected hosts, and all of them: whether an earlier run's reboots
+    /// are under way shows on any one, and must be known before the first plan.
+    async fn gather_selected(&self) {
+        let workers = self.planes.len()..self.planes.len() + self.fleet.workers.len();
+        join_all(workers.map(|index| self.found(index))).await;
+        let selected: BTreeSet<&str> = self.fleet.selected().map(|own| own.label()).collect();
+        (self.run).update_view(|view| view.peers.retain(|peer| selected.contains(&*peer.label)));
     }
 
-    async fn plan_worker(&self, worker: &Worker) -> Entry<'_> {
-        let found = self.run.unless_stopped(self.fleet.worker(worker)).await;
-        if let Ok(found) = &found
-            && !self
-                .run
-                .view()
-                .peers
-                .iter()
-                .any(|peer| peer.label == worker.machine.label())
-        {
-            self.run
-                .update_view(|view| view.peers.push(found.peer(&worker.machine)));
-        }
-        let planned = self
-            .plan(&worker.machine, found, &self.playbooks.join_worker)
-            .await;
-        Entry {
-            machine: worker.machine.clone(),
-            planned,
-        }
-    }
-
-    async fn worker(&self, worker: &Worker) {
-        match self.plan_worker(worker).await {
-            entry if entry.takes_a_turn() => self.roll_alone(entry).await,
-            entry => self.finish(&worker.machine, entry.planned).await,
-        }
-        let _ = self
-            .run
-            .unless_stopped(worker.machine.close().map(Ok))
-            .await;
-    }
-
-    async fn plan<'b>(
-        &'b self,
-        machine: &Arc<Machine>,
-        found: Result<Found>,
-        playbook: &'b Playbook,
-    ) -> Planned<'b> {
-        let Found { facts, node } = found?;
-        let label = Some(machine.label());
-        let job = Job {
-            run: self.run,
-            machine: machine.clone(),
-            node,
-            facts,
-            duties: Duties {
-                founder: label == self.founder,
-                lead: label == self.lead,
-                courier: label == self.courier,
-            },
-            playbook,
-            filter: self.request.filter.clone(),
-            changed: 0,
-        };
-        let plan = self.env.unless_interrupted(job.plan()).await?;
-        self.judge(machine, &plan.problems)
-            .map_err(Failure::at("preflight.check"))?;
-        Ok((job, plan))
-    }
-
-    /// Warns of some problems, and makes one error of the others.
-    fn judge(&self, machine: &Machine, problems: &[Problem]) -> Result<()> {
-        let waived = |name: &str| self.run.cluster.ignores(name);
-        let (errors, warnings): (Vec<&Problem>, Vec<&Problem>) =
-            problems.iter().partition(|p| p.fatal && !waived(&p.name));
-        for Problem {
-            name, message, fix, ..
-        } in warnings
-        {
-            machine
-                .report
-                .warn(format!("[{name}] {message}"), Some(fix.clone()));
-        }
-        let mut causes = errors.iter().map(
-            |Problem {
-                 name, message, fix, ..
-             }| format!("[{name}] {message}; {fix}"),
-        );
-        let Some(first) = causes.next() else {
-            return Ok(());
-        };
-        let mut names: Vec<&str> = errors.iter().map(|problem| problem.name.as_str()).collect();
-        names.dedup();
-        let hint = format!(
-            "the host was not changed; to go on regardless, add --ignore-preflight-errors={}",
-            names.join(",")
-        );
-        Err(causes
-            .fold(Error::failed(first), Error::because)
-            .with_hint(hint))
-    }
-
-    async fn finish(&self, machine: &Machine, planned: Planned<'_>) {
-        let host = machine.label().to_owned();
-        let ended = match planned {
-            Ok((_, plan)) if self.request.dry_run => {
-                let steps = plan.shown();
-                let changed = steps.len();
-                self.env.events.emit(Event::Planned {
-                    host: host.clone(),
-                    steps,
-                });
-                Ok(changed)
-            }
-            Ok((mut job, plan)) => job.drive(plan).await.map(|()| job.changed),
-            Err(failure) => Err(failure),
-        };
-        self.env.events.emit(match ended {
-            Ok(changed) => Event::HostFinished { host, changed },
-            Err(Failure { step, error }) if error.kind == Kind::Interrupted => Event::HostStopped {
-                host,
-                before: step,
-                reason: error.message.clone(),
-            },
-            Err(Failure { step, error }) => {
-                let failures = self.failures.fetch_add(1, Ordering::Relaxed) + 1;
-                if self
-                    .request
-                    .max_failures
-                    .is_some_and(|most| failures >= most)
-                {
-                    self.run.stop("--max-failures was reached");
-                }
-                Event::HostFailed { host, step, error }
-            }
+    fn listed(&self) -> Vec<Listed> {
+        let planes = self.planes.iter().map(|(plane, group)| Listed {
+            label: plane.machine.label().to_owned(),
+            group: *group,
+            awaited: true,
+            leads: true,
         });
-        self.run.host_done();
+        let workers = self.fleet.workers.iter().map(|worker| Listed {
+            label: worker.machine.label().to_owned(),
+            group: Group::Worker,
+            awaited: worker.is_known_member(),
+            leads: Some(worker.machine.label()) == self.lead,
+        });
+        planes.chain(workers).collect()
+    }
+
+    fn machine(&self, index: usize) -> &'a Arc<Machine> {
+        match self.planes.get(index) {
+            Some((plane, _)) => &plane.machine,
+            None => &self.fleet.workers[index - self.planes.len()].machine,
+        }
+    }
+
+    async fn found(&self, index: usize) -> Result<(Found, Group)> {
+        if let Some((plane, group)) = self.planes.get(index) {
+            return Ok((plane.found.clone()?, *group));
+        }
+        let worker = &self.fleet.workers[index - self.planes.len()];
+        let found = self.run.unless_stopped(self.fleet.worker(worker)).await?;
+        if !(self.run.view().peers.iter()).any(|peer| peer.label == worker.machine.label()) {
+            (self.run).update_view(|view| view.peers.push(found.peer(&worker.machine)));
+        }
+        Ok((found, Group::Worker))
     }
 
     fn warn_of_the_rest(&self) {
-        for plane in self
-            .fleet
-            .control_planes
-            .iter()
-            .filter(|plane| !plane.selected)
-        {
+        for plane in self.fleet.control_planes.iter().filter(|own| !own.selected) {
             if let Err(error) = &plane.found {
-                plane.machine.report.warn(
-                    format!("going on without this control plane: {error}"),
-                    None,
-                );
+                let message = format!("going on without this control plane: {error}");
+                plane.machine.report.warn(message, None);
             }
         }
         let (view, hosts) = (self.run.view(), &self.run.cluster.config.hosts);
+        let names = view.nodes.iter().flat_map(|nodes| nodes.keys());
+        let unlisted = names.filter(|name| !view.peers.iter().any(|peer| peer.node.name == **name));
+        let unlisted: Vec<&str> = unlisted.map(String::as_str).collect();
         // Only a host that answered can tell its node's name.
-        if view.peers.len() == hosts.len() {
-            let names = view.nodes.iter().flat_map(|nodes| nodes.keys());
-            let unlisted: Vec<&str> = names
-                .filter(|name| !view.peers.iter().any(|peer| peer.node.name == **name))
-                .map(String::as_str)
-                .collect();
-            if !unlisted.is_empty() {
-                let message = format!(
+        if view.peers.len() == hosts.len() && !unlisted.is_empty() {
+            self.env.warn(
+                format!(
                     "cluster.toml does not list these nodes: {}",
                     unlisted.join(", ")
-                );
-                self.env.warn(
-                    message,
-                    Some("boot leaves them alone; list them, or remove them".to_owned()),
-                );
-            }
+                ),
+                Some("boot leaves them alone; list them, or remove them".to_owned()),
+            );
         }
     }
 
@@ -336,6 +201,116 @@ impl<'a> Rollout<'a> {
                 format!("cannot delete the join token: {error}"),
                 Some("it expires within 20 minutes".to_owned()),
             );
+        }
+    }
+}
+
+impl<'a> Site<'a> for Rollout<'a> {
+    type Host = LiveHost<'a>;
+
+    async fn open(&self, index: usize) -> Result<(LiveHost<'a>, Vec<Due<'a>>), Failure> {
+        let (Found { facts, node }, group) = self.found(index).await?;
+        let machine = self.machine(index).clone();
+        let label = Some(machine.label());
+        let mut host = LiveHost {
+            run: self.run,
+            duties: Duties {
+                founder: label == self.founder,
+                lead: label == self.lead,
+                courier: label == self.key_source,
+            },
+            remote: self.env.unless_interrupted(machine.remote()).await?,
+            machine,
+            node,
+            facts,
+            filter: &self.request.filter,
+            problems: Vec::new(),
+        };
+        let mut steps = self.playbook.steps_of(group);
+        if self.playbook.members_only && !host.facts.is_member() {
+            host.machine
+                .report
+                .notice("it has not joined, so it is left out");
+            steps.clear();
+        }
+        let plan = self.env.unless_interrupted(host.plan(&steps)).await?;
+        preflight::judge(&self.run.cluster, &host.machine.report, &host.problems)?;
+        if host.duties.founder {
+            let opens: Vec<Traffic> = to_run(&plan).filter_map(|due| due.step.opens).collect();
+            self.run.head_start.begin(&opens);
+        }
+        Ok((host, plan))
+    }
+
+    fn check(&self, proposals: &[Proposal<LiveHost<'a>>]) -> Result<()> {
+        match proposals.iter().any(|own| own.impact >= Impact::Drain) {
+            true => health::check(&self.run.view(), self.fleet, proposals),
+            false => Ok(()),
+        }
+    }
+
+    fn has_questions(&self) -> bool {
+        self.questions.any()
+    }
+
+    async fn confirm(&self, proposals: &[Proposal<'_, LiveHost<'a>>]) -> Result<()> {
+        let members = self.fleet.members().len();
+        (self
+            .questions
+            .ask(self.env, self.playbook, members, proposals))
+        .await
+    }
+
+    fn begin(&self, proposals: &[Proposal<LiveHost<'a>>]) -> Result<()> {
+        let is_unusable =
+            |own: &Proposal<LiveHost>| own.listed.group != Group::Worker && own.host.is_err();
+        if self.founder.is_some() && proposals.iter().any(is_unusable) {
+            (self.run).stop("a control plane cannot be used, so no cluster was started");
+            return Ok(());
+        }
+        self.run.pin(self.founder.is_none())
+    }
+
+    async fn reserve(&self, impact: Impact) -> Result<usize> {
+        let window = self.reservation.take(impact).await?;
+        Ok(window.min(self.request.parallel.max(1)))
+    }
+
+    async fn await_spare(&self, host: &LiveHost<'a>) -> Result<()> {
+        health::await_spare(&self.run.cluster.config, self.fleet, &host.machine).await
+    }
+
+    async fn snapshot(&self, impact: Impact) -> Result<()> {
+        let (cluster, members) = (&self.run.cluster, self.fleet.members());
+        let Some((source, found)) = members.first().filter(|_| cluster.config.has_own_etcd())
+        else {
+            return Ok(());
+        };
+        // Tries of one change share a name, by which the first is kept when the others are pruned.
+        let why = match impact {
+            _ if self.playbook.members_only => self.playbook.name.clone(),
+            Impact::Drain => format!("upgrade-{}", cluster.versions.kubernetes),
+            _ => "reconfigure".to_owned(),
+        };
+        match etcd::safety_snapshot(&self.env.folder, &source.machine.remote().await?, &why).await {
+            Ok(path) => self.env.notice(format!("saved {}", path.display())),
+            // A repair cannot wait for what it is to mend.
+            Err(error) if !found.facts.api_ready => self.env.warn(error.to_string(), None),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    async fn close(&self, index: usize) {
+        let (run, machine) = (self.run, self.machine(index));
+        run.host_done();
+        if Some(machine.label()) == self.founder {
+            run.head_start.open(Traffic::Open);
+        }
+        if index < self.planes.len() {
+            run.api.withdraw(machine.label());
+        } else {
+            let _ = run.unless_stopped(machine.close().map(Ok)).await;
         }
     }
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use time::OffsetDateTime;
 
 use super::membership::Identity;
-use super::{Env, registered, resolve};
+use super::{Env, hosted_plane, registered, resolve};
 use crate::addons::{self, Applied};
 use crate::config::{Config, Lock, Role};
 use crate::engine::{Cluster, Machine, Node};
@@ -66,10 +66,7 @@ struct Seen {
 
 pub async fn status(env: &Env, config: &Config) -> Result<Status> {
     let (lock, pki) = (Lock::load(&env.folder)?, Store::load(&env.folder.pki())?);
-    let identity = match &config.kubeconfig {
-        Some(kubeconfig) => super::hosted::identity(kubeconfig, &lock, &pki).await?,
-        None => Identity::new(&lock, &pki)?,
-    };
+    let identity = hosted_plane::identity(config, &lock, &pki).await?;
     let access = env.access(config, true);
     let machines: Vec<_> = (config.hosts.iter())
         .map(|host| Machine::new(host, &access))

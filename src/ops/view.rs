@@ -55,11 +55,7 @@ pub async fn look(
         if !api.is_up() {
             return Ok(None);
         }
-        let nodes = api.kube().await?.nodes().await?;
-        let by_name = nodes
-            .into_iter()
-            .filter_map(|node| Some((node.metadata.name.clone()?, node)));
-        Ok(Some(Arc::new(by_name.collect())))
+        Ok(Some(Arc::new(api.nodes_by_name().await?)))
     };
     let (nodes, pki) = tokio::try_join!(nodes, pki(env, config, fleet, read_only))?;
     let admin = saved_kubeconfig(&env.folder)?;

@@ -6,25 +6,51 @@ use async_trait::async_trait;
 
 use super::pending;
 use crate::addons;
-use crate::engine::{Context, Resource, Session, Step, Task};
+use crate::config::{Prune, Seen};
+use crate::engine::schedule::Playbook;
+use crate::engine::{Cluster, Context, Definition, Filter, Resource, Run, Session, Task};
 use crate::error::Result;
 use crate::event::Change;
 use crate::host::Script;
 
-pub const STEPS: &[Step] = &[
-    Step::new(
-        "addons.deploy",
+pub(super) const STEPS: &[Definition] = &[
+    Definition::new(
+        DEPLOY,
         "Applies the add-ons, and prunes what they no longer hold",
         deploy,
     ),
-    Step::new(
+    Definition::new(
         "addons.ready",
         "Waits for changed add-ons to roll out",
         ready,
     ),
 ];
 
+const DEPLOY: &str = "addons.deploy";
 const ROLLOUT: &str = "addons";
+
+/// Whether the run may deploy the add-ons, and so must compare them with the cluster.
+pub(crate) fn are_deployed_by(playbook: &Playbook, filter: &Filter) -> bool {
+    filter.allows(DEPLOY) && playbook.step_names().contains(&DEPLOY)
+}
+
+/// The add-ons that the plan may prune only with consent: all of them if the folder says so, and
+/// otherwise those that this folder has never had, since it may be an old copy.
+pub(crate) fn prunes_to_confirm(run: &Run, plan: &addons::Plan) -> Result<Vec<String>> {
+    let mut prunes = plan.prunes();
+    if run.policy.prune == Prune::Auto && !prunes.is_empty() {
+        let seen = Seen::load(&run.cluster.folder)?;
+        prunes
+            .retain(|own| own.whole && own.added.is_some_and(|at| !seen.had_addon(&own.name, at)));
+    }
+    Ok(prunes.into_iter().map(|own| own.name).collect())
+}
+
+/// Remembers the folder's add-ons, so that taking one out later is known to be deliberate.
+pub(crate) fn note_seen(cluster: &Cluster) -> Result<()> {
+    let names = cluster.addons.iter().map(|addon| addon.name.as_str());
+    Seen::note_addons(&cluster.folder, &Vec::from_iter(names))
+}
 
 fn changes(context: &Context) -> Vec<Change> {
     if !context.duties.lead {
@@ -77,14 +103,25 @@ impl Task for Deploy {
         let (kube, cluster) = (session.run.api.kube().await?, &session.run.cluster);
         let plan = match &self.plan {
             Some(plan) => plan.clone(),
-            None => Arc::new(addons::plan(&kube, &cluster.config, &cluster.addons).await?),
+            None => {
+                let mut plan = addons::plan(&kube, &cluster.config, &cluster.addons).await?;
+                if let [name, ..] = &prunes_to_confirm(session.run, &plan)?[..] {
+                    let message =
+                        format!("{name} is not pruned, since the plan could not show that");
+                    let hint = "run `boot apply` again, to see and confirm it".to_owned();
+                    session.remote.report.warn(message, Some(hint));
+                    plan.may_prune = false;
+                }
+                Arc::new(plan)
+            }
         };
         // So that a rollout that fails is reported by the next run too.
         session
             .remote
             .run(&Script::line(format!("touch {}", pending(ROLLOUT))))
             .await?;
-        addons::apply(&kube, &plan, &session.remote.report).await
+        addons::apply(&kube, &plan, &session.remote.report).await?;
+        note_seen(cluster)
     }
 }
 

@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::engine::{Cluster, Context, Resource, Session, Step, Task};
+use crate::config::Role;
+use crate::engine::{Cluster, Context, Definition, Resource, Session, Task};
 use crate::error::Result;
 use crate::event::Change;
 use crate::host::Script;
+use crate::kube::Kube;
 use crate::shell::quote;
 
-pub const STEPS: &[Step] = &[Step::new(
-    "api.ready",
+const READY: &str = "api.ready";
+
+pub(super) const STEPS: &[Definition] = &[Definition::new(
+    READY,
     "Waits for a control plane's API server that is down; it resets nothing",
     ready,
 )];
@@ -19,6 +23,43 @@ pub const STEPS: &[Step] = &[Step::new(
 fn ready(context: &Context) -> Result<Vec<Resource>> {
     let down = context.facts.is_member() && !context.facts.api_ready;
     Ok(down.then(|| Resource::task(Wait)).into_iter().collect())
+}
+
+/// The step to blame for an outage that a run may not repair.
+pub(crate) fn outage_step() -> String {
+    READY.to_owned()
+}
+
+/// The API, for a step that comes before the one above. A control plane cannot leave it to that
+/// later step of its own to bring the API up.
+pub(super) async fn reach(session: &Session<'_>) -> Result<Kube> {
+    let reached = async {
+        if !session.run.api.is_up() {
+            await_own(session).await?;
+        }
+        session.run.api.kube().await
+    };
+    session.run.unless_stopped(reached).await
+}
+
+/// Waits for this host's API server, if it has one.
+pub(super) async fn await_own(session: &Session<'_>) -> Result<()> {
+    let (run, node) = (session.run, session.node);
+    if session.machine.host.role != Role::ControlPlane {
+        return Ok(());
+    }
+    let url = format!(
+        "{}/readyz",
+        Cluster::api_url(&run.cluster.config, node.address)
+    );
+    let body = format!(
+        "{}\nboot_wait_for_api {}",
+        include_str!("api.sh"),
+        quote(&url)
+    );
+    let script = Script::new(format!("curl {url}"), body).within(Duration::from_secs(240));
+    session.remote.run(&script).await?;
+    run.api_is_up(session.machine, node, &session.facts).await
 }
 
 struct Wait;
@@ -34,20 +75,6 @@ impl Task for Wait {
     }
 
     async fn run(&self, session: &Session<'_>) -> Result<()> {
-        let url = format!(
-            "{}/readyz",
-            Cluster::api_url(&session.run.cluster.config, session.node.address)
-        );
-        let body = format!(
-            "{}\nboot_wait_for_api {}",
-            include_str!("api.sh"),
-            quote(&url)
-        );
-        let script = Script::new(format!("curl {url}"), body).within(Duration::from_secs(240));
-        session.remote.run(&script).await?;
-        session
-            .run
-            .api_is_up(session.machine, session.node, &session.facts)
-            .await
+        await_own(session).await
     }
 }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::kubelet::RENEW_DAYS;
 use super::pending;
 use super::reconfigure::{COMPONENTS, Part, Settings};
-use crate::engine::{Action, Context, File, Problem, Resource, Session, Step, Task};
+use crate::engine::{Action, Context, Definition, File, Impact, Problem, Resource, Session, Task};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::{InForce, Script, etcd};
@@ -16,17 +16,18 @@ use crate::pki::Certificate;
 use crate::shell::emit;
 use crate::template::to_yaml;
 
-pub const STEPS: &[Step] = &[
-    Step::new(
+pub(super) const STEPS: &[Definition] = &[
+    Definition::new(
         "certificates.renew",
         "Renews a member's certificates in their last 30 days, and after they have expired",
         renew,
     ),
-    Step::new(
+    Definition::new(
         "certificates.restart",
         "Restarts what must reread its renewed certificates",
         restart,
-    ),
+    )
+    .impact(Impact::Restart),
 ];
 
 /// Marks a host whose kubelet has yet to get its new certificate, and restart.

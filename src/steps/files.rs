@@ -6,11 +6,11 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::config::Host;
-use crate::engine::{Context, File, Node, Resource, Step, Unit, UnitGoal, UserFile};
+use crate::engine::{Context, Definition, File, Node, Resource, Unit, UnitGoal, UserFile};
 use crate::error::{Cause, Error, Result};
 use crate::template::{self, ClusterValues};
 
-pub const STEPS: &[Step] = &[Step::new(
+pub(super) const STEPS: &[Definition] = &[Definition::new(
     "files.upload",
     "Writes the `[[files]]` that select this host, and restarts their units",
     upload,

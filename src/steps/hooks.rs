@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use super::pending;
-use crate::engine::{Action, Context, Resource, Step, user_shell};
+use crate::engine::{Action, Context, Definition, Resource, user_shell};
 use crate::error::Result;
 use crate::host::Script;
 use crate::local::sha256;
 
-pub const STEPS: &[Step] = &[
-    Step::new(
+pub(super) const STEPS: &[Definition] = &[
+    Definition::new(
         "hooks.pre-kubeadm",
         "Runs `hooks.pre_kubeadm` before each attempt to start or join",
         pre,
     ),
-    Step::new(
+    Definition::new(
         "hooks.post-kubeadm",
         "Runs each of `hooks.post_kubeadm` until it has succeeded once",
         post,

@@ -6,18 +6,19 @@ use super::kubeadm::documents;
 use super::{cri, supplied};
 use crate::addons::Addon;
 use crate::config::Runtime;
-use crate::engine::{Action, Context, Resource, Step};
+use crate::engine::{Action, Context, Definition, Resource};
 use crate::error::Result;
 use crate::host::Script;
 use crate::shell::{emit, join, quote};
 use crate::supply::needs::image_repository;
 use crate::template::to_yaml;
 
-pub const STEPS: &[Step] = &[Step::new(
+pub(super) const STEPS: &[Definition] = &[Definition::new(
     "images.pull",
     "Pulls the images that kubeadm lists for a new node, or uploads and pins supplied ones",
     pull,
-)];
+)
+.heavy()];
 
 const CONFIG: &str = "/run/boot/images.yaml";
 

@@ -1,20 +1,20 @@
 //! Kernel modules and parameters, now and after a reboot.
 
-use crate::engine::{Context, File, Resource, Step};
+use crate::engine::{Context, Definition, File, Resource};
 use crate::error::Result;
 
-pub const STEPS: &[Step] = &[
-    Step::new(
+pub(super) const STEPS: &[Definition] = &[
+    Definition::new(
         "kernel.check-modules",
         "Checks that each module is built in or loadable",
         check,
     ),
-    Step::new(
+    Definition::new(
         "kernel.load-modules",
         "Loads the modules, now and at each boot",
         load,
     ),
-    Step::new(
+    Definition::new(
         "kernel.configure-parameters",
         "Turns on forwarding and bridge filtering, now and at each boot",
         configure,

@@ -7,34 +7,35 @@ use serde_json::json;
 
 use super::certificates;
 use super::kubeadm::documents;
-use crate::engine::{Context, File, Resource, Session, Step, Task, Unit, UnitGoal};
+use crate::engine::{Context, Definition, File, Resource, Session, Task, Unit, UnitGoal};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::{PKI_FOLDER, Script};
 use crate::pki::Certificate;
 use crate::template;
 
-pub const STEPS: &[Step] = &[
-    Step::new(
+pub(super) const STEPS: &[Definition] = &[
+    Definition::new(
         "kubelet.rootcert.upload",
         "Uploads the kubelet CA and, to control planes, its key",
         root_certificate,
     ),
-    Step::new(
+    Definition::new(
         "kubelet.servercert.create-and-upload",
         "Issues the kubelet's serving certificate, and renews it in its last 30 days",
         server_certificate,
     ),
-    Step::new(
+    Definition::new(
         "kubelet.configure",
         "Writes the kubelet's unit and this host's own settings",
         configure,
     ),
-    Step::new(
+    Definition::new(
         "kubelet.enable",
         "Enables the kubelet and, on a member, keeps it running",
         enable,
-    ),
+    )
+    .required(),
 ];
 
 /// The kubelet serves with these if they exist, so the cluster's shared settings need not name them.

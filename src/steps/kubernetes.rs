@@ -2,15 +2,18 @@
 
 use super::download;
 use crate::addons::Addon;
-use crate::engine::{Context, Resource, Step};
+use crate::engine::{Context, Definition, Impact, Resource};
 use crate::error::Result;
 use crate::release::Artifact;
 
-pub const STEPS: &[Step] = &[Step::new(
+pub(super) const STEPS: &[Definition] = &[Definition::new(
     "kubernetes.install",
     "Installs kubeadm and the kubelet and, on control planes, kubectl and any helm",
     install,
-)];
+)
+.impact_if(Impact::Drain, super::upgrade::is_due)
+.required()
+.heavy()];
 
 fn install(context: &Context) -> Result<Vec<Resource>> {
     let mut kubelet = download(context, Artifact::Kubelet, "/usr/local/bin/kubelet");

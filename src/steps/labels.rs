@@ -9,11 +9,11 @@ use serde_json::{Map, Value, json};
 
 use super::kubeadm::documents;
 use crate::config::Taint;
-use crate::engine::{Context, Resource, Session, Step, Task};
+use crate::engine::{Context, Definition, Resource, Session, Task};
 use crate::error::{Cause, Error, Result};
 use crate::event::Change;
 
-pub const STEPS: &[Step] = &[Step::new(
+pub(super) const STEPS: &[Definition] = &[Definition::new(
     "node.label",
     "Sets the host's labels and taints, and removes those that boot set earlier",
     label,

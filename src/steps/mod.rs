@@ -1,9 +1,11 @@
 //! The built-in steps, a file per family, and the playbooks that order them.
 
-mod addons;
-mod api;
+pub(crate) mod addons;
+pub(crate) mod api;
+mod by_host;
 mod certificates;
 mod cri;
+pub(crate) mod drain;
 mod files;
 mod firewall;
 mod hooks;
@@ -19,37 +21,42 @@ mod node;
 mod os_updates;
 mod packages;
 mod pki;
-mod playbooks;
+pub(crate) mod playbooks;
 pub mod preflight;
+pub(crate) mod reboot;
 pub mod reconfigure;
+pub(crate) mod removal;
+pub(crate) mod restore;
 mod security;
 mod supplied;
 mod swap;
 pub mod upgrade;
 mod vip;
 
+pub use by_host::Playbooks;
 pub use files::render_user_file;
 pub use hosted::pending_requests;
 pub use pki::fetch_admin_conf;
-pub use playbooks::Playbooks;
 pub use vip::settings as vip_settings;
 
-use crate::engine::{Context, Download, Step};
+use crate::engine::{Context, Definition, Download};
 use crate::release::{Arch, Artifact};
 
-fn all() -> Vec<Step> {
+/// The steps that are declared from one host's facts, apart from those of a reboot.
+fn all() -> Vec<Definition> {
     [
         addons::STEPS,
         api::STEPS,
         certificates::STEPS,
         cri::STEPS,
+        drain::STEPS,
         files::STEPS,
         firewall::STEPS,
         hooks::STEPS,
         hosted::STEPS,
         images::STEPS,
         kernel::STEPS,
-        kubeadm::STEPS,
+        kubeadm::DEFINITIONS,
         kubelet::STEPS,
         kubernetes::STEPS,
         labels::STEPS,
@@ -58,11 +65,11 @@ fn all() -> Vec<Step> {
         os_updates::STEPS,
         packages::STEPS,
         pki::STEPS,
-        preflight::STEPS,
+        preflight::DEFINITIONS,
         security::STEPS,
         swap::STEPS,
-        reconfigure::STEPS,
-        upgrade::STEPS,
+        reconfigure::DEFINITIONS,
+        upgrade::DEFINITIONS,
         vip::STEPS,
     ]
     .concat()
@@ -70,8 +77,9 @@ fn all() -> Vec<Step> {
 
 /// Whether the host is a member with work that restarts or drains what it runs.
 pub fn may_disrupt(context: &Context) -> bool {
-    let steps = [certificates::STEPS, reconfigure::STEPS, upgrade::STEPS];
-    let mut declared = steps.into_iter().flatten().map(|s| s.declare(context));
+    let renewal = certificates::STEPS.iter().map(|own| &own.step);
+    let steps = renewal.chain(reconfigure::STEPS).chain(upgrade::STEPS);
+    let mut declared = steps.map(|step| step.declare(context));
     declared.any(|resources| resources.is_ok_and(|resources| !resources.is_empty()))
 }
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::pending;
-use crate::engine::{Context, Resource, Session, Step, Task};
+use crate::engine::{Context, Definition, Resource, Session, Task};
 use crate::error::Result;
 use crate::event::Change;
 use crate::host::Script;
 use crate::shell::join;
 
-pub const STEPS: &[Step] = &[Step::new(
+pub(super) const STEPS: &[Definition] = &[Definition::new(
     "network.verify",
     "Reaches a DNS pod and its Service from a new node",
     verify,

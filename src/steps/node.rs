@@ -7,13 +7,13 @@ use k8s_openapi::api::core::v1::Node;
 
 use super::network::{UNVERIFIED, has_dns};
 use crate::addons::obstacles_on;
-use crate::engine::{Action, Context, Resource, Session, Step, Task};
+use crate::engine::{Action, Context, Definition, Resource, Session, Task};
 use crate::error::{Error, Kind, Result};
 use crate::event::Change;
 use crate::host::Script;
 use crate::kube::is_ready;
 
-pub const STEPS: &[Step] = &[Step::new(
+pub(super) const STEPS: &[Definition] = &[Definition::new(
     "node.ready",
     "Waits until the node is Ready",
     ready,

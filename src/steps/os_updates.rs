@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use super::upgrade;
-use crate::engine::{Action, Context, File, Resource, Step, Unit, UnitGoal};
+use crate::engine::{Action, Context, Definition, File, Resource, Unit, UnitGoal};
 use crate::error::Result;
 use crate::host::{Family, Script, Updates};
 
-pub const STEPS: &[Step] = &[
-    Step::new(
+pub(super) const STEPS: &[Definition] = &[
+    Definition::new(
         "os-update.enable",
         "Turns on the distribution's update timer, if `os_updates` asks for it",
         enable,
     ),
-    Step::new(
+    Definition::new(
         "os-update.pause",
         "Lets an operating-system update finish before an upgrade; no other starts during the run",
         pause,

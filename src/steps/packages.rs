@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use super::kernel;
-use crate::engine::{Action, Context, Problem, Resource, Step};
-use crate::error::Result;
+use crate::engine::{Action, Context, Definition, Problem, Resource};
+use crate::error::{Error, Result};
 use crate::host::{Family, Helper, Script};
 
-pub const STEPS: &[Step] = &[Step::new(
+pub(super) const STEPS: &[Definition] = &[Definition::new(
     "packages.install",
     "Installs the helper packages that the host lacks",
     install,
-)];
+)
+.heavy()];
 
 /// Long enough for a new VM's first unattended upgrade.
 const LOCK_WAIT: Duration = Duration::from_secs(10 * 60);
@@ -82,15 +83,24 @@ fn install(context: &Context) -> Result<Vec<Resource>> {
     let Some((manager, packages)) = wanted(context) else {
         return Ok(Vec::new());
     };
-    let body = format!(
-        "{}\nboot_packages {} {manager} {packages}",
-        include_str!("packages.sh"),
-        LOCK_WAIT.as_secs()
-    );
-    let script = Script::new(format!("{manager} install {packages}"), body)
-        .with_env(&context.proxy_env())
-        .detached(LIMIT);
+    let script = Script {
+        command: format!("{manager} install {packages}"),
+        ..script(context, "boot_packages", &packages)?
+    };
     Ok(vec![
         Action::new(format!("install {packages}"), script).into(),
     ])
+}
+
+/// Calls a function of `packages.sh` for the host's package manager. `rest` ends the call.
+pub(super) fn script(context: &Context, function: &str, rest: &str) -> Result<Script> {
+    let unknown = || Error::failed("the host has none of apt-get, dnf and zypper");
+    let manager = Family::of(context.facts)
+        .ok_or_else(unknown)?
+        .package_manager();
+    let (functions, seconds) = (include_str!("packages.sh"), LOCK_WAIT.as_secs());
+    let body = format!("{functions}\n{function} {seconds} {manager} {rest}");
+    Ok(Script::new(manager, body)
+        .with_env(&context.proxy_env())
+        .detached(LIMIT))
 }

@@ -41,9 +41,13 @@ apt_update() {
     echo "@activity installing $*"
 }
 
-with_apt() {
+apt_ask_nothing() {
     export DEBIAN_FRONTEND=noninteractive APT_LISTCHANGES_FRONTEND=none APT_LISTBUGS_FRONTEND=none \
         NEEDRESTART_SUSPEND=1 NEEDRESTART_MODE=l
+}
+
+with_apt() {
+    apt_ask_nothing
     updated=yes
     for list in /var/lib/apt/lists/*_Packages*; do
         [ ! -e "$list" ] || updated=
@@ -82,4 +86,38 @@ boot_packages() {
     zypper) with_zypper "$@" ;;
     esac || boot_fail "$manager cannot install $*" \
         "check the host's package repositories and [proxy], or install them yourself, then run the same command again"
+}
+
+# boot_update_packages SECONDS MANAGER installs every update that removes no package.
+boot_update_packages() {
+    patience=$1 manager=$2
+    deadline=$(($(date +%s) + patience))
+    echo "@activity installing updates"
+    case $manager in
+    apt-get)
+        apt_ask_nothing
+        patiently apt-get update -q && patiently apt-get upgrade -y -q --with-new-pkgs -o Dpkg::Use-Pty=0 \
+            -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold
+        ;;
+    dnf) patiently dnf -y --refresh --setopt=exit_on_lock=True upgrade ;;
+    zypper) patiently zypper --non-interactive update ;;
+    esac || boot_fail "$manager cannot install the updates" \
+        "check the host's package repositories and [proxy], then run the same command again"
+}
+
+# boot_await_packages SECONDS MANAGER returns once nothing is installing packages.
+boot_await_packages() {
+    patience=$1
+    deadline=$(($(date +%s) + patience))
+    case $2 in
+    # It takes dpkg's lock, and only that matters: broken dependencies are no reason not to reboot.
+    apt-get) patiently apt-get check -q || true ;;
+    *)
+        while grep -qsxE 'dnf|dnf5|dnf-automatic|yum|rpm|zypper|Zypp-main' /proc/[0-9]*/comm; do
+            [ "$(date +%s)" -lt "$deadline" ] ||
+                boot_fail "a package manager still runs after $patience seconds" "let it finish, then run the same command again"
+            sleep 1
+        done
+        ;;
+    esac
 }

@@ -3,20 +3,20 @@
 use async_trait::async_trait;
 
 use super::kubelet::RENEW_DAYS;
-use crate::engine::{Cluster, Context, File, Resource, Session, Step, Task};
+use crate::engine::{Cluster, Context, Definition, File, Resource, Session, Task};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::{PKI_FOLDER, Remote, Script};
 use crate::local;
 use crate::pki::{Kubeconfig, SHARED};
 
-pub const STEPS: &[Step] = &[
-    Step::new(
+pub(super) const STEPS: &[Definition] = &[
+    Definition::new(
         "pki.upload",
         "Gives a control plane the shared CAs and service-account keys",
         upload,
     ),
-    Step::new(
+    Definition::new(
         "pki.download",
         "Saves `pki/` and `admin.conf` in the cluster folder",
         download,

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use crate::config::Selinux;
-use crate::engine::{Action, Context, Resource, Step};
+use crate::engine::{Action, Context, Definition, Resource};
 use crate::error::Result;
 use crate::host::Script;
 
-pub const STEPS: &[Step] = &[
-    Step::new(
+pub(super) const STEPS: &[Definition] = &[
+    Definition::new(
         "apparmor.start",
         "Starts AppArmor where the kernel has it",
         apparmor,
     ),
-    Step::new(
+    Definition::new(
         "selinux.configure",
         "Labels Kubernetes' folders for SELinux, and makes it permissive if asked",
         selinux,

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use crate::config::Swap;
-use crate::engine::{Action, Context, Resource, Step};
+use crate::engine::{Action, Context, Definition, Resource};
 use crate::error::Result;
 use crate::host::Script;
 use crate::shell::quote;
 
-pub const STEPS: &[Step] = &[Step::new(
+pub(super) const STEPS: &[Definition] = &[Definition::new(
     "swap.configure",
     "Turns swap off, now and at each boot, unless it is allowed",
     configure,

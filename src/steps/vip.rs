@@ -5,17 +5,18 @@ use std::net::IpAddr;
 use serde_json::json;
 
 use crate::config::Config;
-use crate::engine::{Cluster, Context, File, Resource, Step, Unit, UnitGoal};
+use crate::engine::{Cluster, Context, Definition, File, Resource, Unit, UnitGoal};
 use crate::error::Result;
 use crate::host::Facts;
 use crate::template;
 
-pub const STEPS: &[Step] = &[Step::new(
+pub(super) const STEPS: &[Definition] = &[Definition::new(
     "vip.configure",
     "Has keepalived hold the VIP on one healthy control plane",
     configure,
 )];
 
+pub(super) const SETTINGS: &str = "/etc/keepalived/keepalived.conf";
 /// SELinux lets keepalived run scripts from this folder only.
 const CHECK: &str = "/usr/libexec/keepalived/boot-check-api";
 
@@ -71,7 +72,7 @@ pub fn settings(
         "vip": vip,
     });
     let settings = template::builtin("host/keepalived.conf", &values)?;
-    Ok(File::new("/etc/keepalived/keepalived.conf", settings).restarts("keepalived"))
+    Ok(File::new(SETTINGS, settings).restarts("keepalived"))
 }
 
 /// The VIP's last byte, which no other cluster on the same /24 can have.

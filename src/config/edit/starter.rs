@@ -30,6 +30,9 @@ const ENDPOINT_ADVICE: &str = r#"
 # endpoint = "lb.example.com:6443"    # your load balancer, as in a cloud
 "#;
 
+const PRUNE: &str =
+    "prune = \"ask\"                         # before add-ons' objects are deleted\n";
+
 const SCHEDULING: &str = "
 # schedule_on_control_plane = true    # for a cluster without workers
 ";
@@ -92,6 +95,7 @@ pub fn starter_text(folder: &Folder, starter: &Starter) -> String {
     let addresses = starter.hosts.iter().flat_map(|host| &host.addresses);
     let has_ipv6 = addresses.chain(&starter.vip).any(IpAddr::is_ipv6);
     let sections = [
+        (PRUNE, true),
         (
             ENDPOINT_ADVICE,
             own && starter.vip.is_none() && starter.endpoint.is_none(),

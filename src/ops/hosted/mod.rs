@@ -1,25 +1,21 @@
 //! Runs against a control plane that boot cannot log in to, and knows only by a kubeconfig.
 
-mod plane;
 mod settings;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use semver::Version;
 
-use self::plane::Plane;
-use super::apply::Request;
 use super::fleet::Fleet;
-use super::membership::Identity;
+use super::hosted_plane::{Plane, identify};
+use super::request::Request;
 use super::{Env, resolve, view};
 use crate::addons;
 use crate::config::{Config, Lock};
-use crate::engine::{self, Access, Cluster, Run};
+use crate::engine::{self, Cluster, Run};
 use crate::error::Result;
 use crate::kube::Kube;
 use crate::pki::Store;
-use crate::release::Wanted;
 use crate::steps::kubeadm::objects;
 use crate::steps::pending_requests;
 
@@ -36,7 +32,7 @@ pub async fn connect(env: &Env, config: &Config) -> Result<Option<Hosted>> {
     };
     let plane = env.unless_interrupted(Plane::read(kubeconfig)).await?;
     let lock = Lock::load(&env.folder)?;
-    plane::identify(
+    identify(
         kubeconfig,
         &plane.ca,
         &lock,
@@ -46,23 +42,6 @@ pub async fn connect(env: &Env, config: &Config) -> Result<Option<Hosted>> {
     Ok(Some(Hosted { config, plane }))
 }
 
-/// The cluster's identity, so that no command acts through a kubeconfig of another.
-pub(super) async fn identity(kubeconfig: &Path, lock: &Lock, saved: &Store) -> Result<Identity> {
-    plane::identify(kubeconfig, &plane::read_ca(kubeconfig).await?, lock, saved)
-}
-
-/// `config` for when the server cannot be asked: it had the version in `boot.lock` last time.
-pub(super) fn as_pinned(config: &Config, lock: &Lock) -> Config {
-    let mut config = config.clone();
-    if let Some(pinned) = lock.versions.as_ref().filter(|_| config.follows_server) {
-        config.kubernetes = Wanted {
-            minor: pinned.kubernetes.minor,
-            patch: None,
-        };
-    }
-    config
-}
-
 impl Hosted {
     /// Everything between the look at the hosts and their plans. It changes nothing.
     pub(super) async fn prepare(
@@ -70,8 +49,8 @@ impl Hosted {
         env: &Env,
         mut cluster: Cluster,
         fleet: &Fleet,
-        access: &Access,
         request: &Request,
+        with_addons: bool,
     ) -> Result<Run> {
         let (config, plane) = (&self.config, &self.plane);
         let api = view::api(config, fleet);
@@ -95,10 +74,10 @@ impl Hosted {
             cluster.versions.kubernetes = version;
         }
         resolve::load_addons(&mut cluster, None)?;
-        resolve::fetch_sources(&mut cluster, true, Some(&kube), &access.secrets).await?;
+        resolve::fetch_sources(&mut cluster, true, Some(&kube), &fleet.access.secrets).await?;
         // A folder that says nothing of add-ons must not prune any either.
         let has_addons = !cluster.addons.is_empty() || !config.addons.is_empty();
-        if has_addons && request.filter.allows("addons.deploy") {
+        if has_addons && with_addons {
             let plan = addons::plan(&kube, config, &cluster.addons).await?;
             view.addons = Some(Arc::new(plan));
         }

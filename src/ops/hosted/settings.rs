@@ -5,10 +5,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use semver::Version;
 
-use super::plane::{API_SERVICE, CLUSTER_INFO, KUBEADM, Plane, SERVICE_RANGE, embedded};
 use crate::config::{Config, Endpoint, Lock};
 use crate::error::{Error, Result};
 use crate::kube::{items, text};
+use crate::ops::hosted_plane::{
+    API_SERVICE, CLUSTER_INFO, KUBEADM, Plane, SERVICE_RANGE, embedded,
+};
 use crate::release::Wanted;
 
 /// How many minors a kubelet may be behind its API server.

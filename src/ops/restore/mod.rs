@@ -4,24 +4,23 @@
 //! blank ones then join it. If all are blank, one gets the data first, and kubeadm starts on it.
 
 mod rebuild;
-mod seat;
 
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::SystemTime;
 
-use self::seat::Seat;
-use super::consent::Disruption;
 use super::fleet::Fleet;
-use super::procedure::{Act, FOLDER, Procedure};
+use super::procedure::Procedure;
 use super::{Env, backup, resolve};
-use crate::config::{ClusterPin, Config, Endpoint, Folder, Host, Lock, Role};
+use crate::config::{ClusterPin, Config, Endpoint, Host, Lock, Role};
+use crate::engine::{Act, Filter};
 use crate::error::{Cause, Error, Result};
 use crate::host::Record;
 use crate::host::etcd::{self, About, Archive};
 use crate::pki::{Store, random_id};
 use crate::shell::join;
-use crate::steps::reconfigure::republish;
+use crate::steps::restore::{self as steps, Member};
+use crate::steps::{playbooks, removal};
 
 /// Far above the writes that a cluster may have seen since the backup, should etcd be down.
 const REVISION_MARGIN: u64 = 1_000_000_000;
@@ -35,36 +34,37 @@ pub async fn restore(
     identity: Option<&Path>,
     dry_run: bool,
 ) -> Result<()> {
+    restore_with(env, config, (path, identity), dry_run, &Filter::default()).await
+}
+
+pub(crate) async fn restore_with(
+    env: &Env,
+    config: &Config,
+    (path, identity): (&Path, Option<&Path>),
+    dry_run: bool,
+    filter: &Filter,
+) -> Result<()> {
     backup::require_local_etcd(config)?;
     let archive = env
         .unless_interrupted(backup::open(env, path, identity))
         .await?;
     let pin = admit(env, config, &archive)?;
     let planes = (0..config.hosts.len()).filter(|at| config.hosts[*at].role == Role::ControlPlane);
-    let (planes, access) = (Vec::from_iter(planes), env.access(config, dry_run));
-    let fleet = env
-        .unless_interrupted(Fleet::survey(env, config, &access, &planes, !dry_run))
-        .await?;
-    let ended = async {
-        let procedure = env
-            .unless_interrupted(plan(env, config, &fleet, &archive, pin))
-            .await?;
-        let About {
-            cluster_name,
-            created,
-            ..
-        } = &archive.about;
-        let question = format!(
-            "Take `{cluster_name}` back to {created}? The API stops meanwhile, and every later change is lost."
-        );
-        let hosts = config.control_planes().map(Host::label).collect();
-        procedure
-            .run(env, hosts, dry_run, (Disruption::Restore, &question))
-            .await
+    let (name, created) = (&archive.about.cluster_name, &archive.about.created);
+    let procedure = Procedure {
+        env,
+        config,
+        playbook: playbooks::restore()?,
+        filter,
+        dry_run,
+        hosts: config.control_planes().map(Host::label).collect(),
+        question: format!(
+            "Take `{name}` back to {created}? The API stops meanwhile, and every later change is lost."
+        ),
     };
-    let ended = ended.await;
-    fleet.close().await;
-    ended
+    let fleet = Fleet::reach(env, config, &Vec::from_iter(planes), dry_run).await?;
+    let plan = async |fleet: &Fleet| plan(env, config, fleet, &archive, pin.clone()).await;
+    procedure.run_on(fleet, plan).await
 }
 
 /// Refuses another cluster's archive. A folder without a cluster takes on the archive's.
@@ -118,25 +118,26 @@ fn admit(env: &Env, config: &Config, archive: &Archive) -> Result<ClusterPin> {
 async fn plan<'a>(
     env: &'a Env,
     config: &'a Config,
-    fleet: &'a Fleet,
+    fleet: &Fleet,
     archive: &'a Archive,
     pin: ClusterPin,
-) -> Result<Procedure<'a>> {
-    let mut seats = Vec::new();
+) -> Result<Vec<Act<'a>>> {
+    let mut planes = Vec::new();
     for plane in &fleet.control_planes {
         let found = plane.found.as_ref().map_err(|error| {
             error.clone().within(format!("cannot use {}, which may still hold the old data", plane.machine.label()))
                 .with_hint("mend that or, if it is gone for good, take it out of cluster.toml; nothing was changed")
         })?;
-        seats.push(Seat {
+        planes.push(Member {
             config,
             machine: &plane.machine,
-            found,
+            node: &found.node,
+            facts: &found.facts,
         });
     }
-    let (mut restored, mut joining): (Vec<Seat>, Vec<Seat>) =
-        seats.iter().partition(|seat| seat.found.facts.is_member());
-    let live = live_revision(&restored, &seats).await?;
+    let (mut restored, mut joining): (Vec<Member>, Vec<Member>) =
+        planes.iter().partition(|own| own.facts.is_member());
+    let live = live_revision(&restored, &planes).await?;
     let mut record = None;
     if restored.is_empty() {
         let endpoint = resolve::offline(&env.folder, config)?.endpoint;
@@ -148,23 +149,23 @@ async fn plan<'a>(
                 .unwrap_or(&archive.about.endpoint)
                 .parse()?,
         };
-        let seat = joining.remove(founder(config, &joining, &endpoint)?);
+        let own = joining.remove(founder(config, &joining, &endpoint)?);
         record = Some(Record {
             format: Record::FORMAT,
             cluster_id: pin.id.clone(),
             cluster_name: config.name.clone(),
             endpoint: endpoint.to_string(),
-            name: seat.found.node.name.clone(),
+            name: own.node.name.clone(),
             control_plane: true,
-            addresses: seat.found.node.addresses(),
+            addresses: own.node.addresses(),
             kubernetes: archive.about.kubernetes.clone(),
             applied: Vec::new(),
         });
-        restored.push(seat);
+        restored.push(own);
     }
     let (first, fresh) = (restored[0].machine.label(), record.is_some());
     let bump = revision_bump(&archive.about, live, SystemTime::now());
-    let peers: Vec<String> = restored.iter().map(Seat::peer).collect();
+    let peers: Vec<String> = restored.iter().map(Member::peer).collect();
     // A new token gives new ids, so that a member with the old data cannot talk to these.
     let shared = join([
         format!("--initial-cluster={}", peers.join(",")),
@@ -177,77 +178,41 @@ async fn plan<'a>(
         .or_failed("cannot read the unpacked snapshot")?;
     let aside = format!("replaced-{}", etcd::timestamp());
 
-    let mut procedure = Procedure::default();
-    let lacks = archive
-        .pki
-        .files()
-        .any(|(name, _)| fleet.saved_pki.get(name).is_none());
-    procedure.step(
-        "folder.adopt",
-        (lacks || fleet.lock.cluster.as_ref() != Some(&pin)).then(|| {
-            let work = async move { adopt(&env.folder, archive, pin) };
-            Act::new(
-                FOLDER,
-                "save the archive's keys in pki/, and its cluster in boot.lock",
-                work,
-            )
-        }),
-    );
-    procedure.step(
-        "hosts.prepare",
-        fresh.then(|| {
-            let work = rebuild::prepare(env, config, fleet);
-            Act::new(
-                first,
-                "install what kubeadm needs, on every control plane",
-                work,
-            )
-        }),
-    );
-    procedure.step(
-        "etcd.unpack",
-        restored
-            .iter()
-            .map(|seat| seat.unpack(archive, &sha256, &shared)),
-    );
-    let running = seats
+    let mut acts = Vec::new();
+    let lacks_keys = (archive.pki.files()).any(|(name, _)| fleet.saved_pki.get(name).is_none());
+    if lacks_keys || fleet.lock.cluster.as_ref() != Some(&pin) {
+        acts.push(steps::adopt(&env.folder, archive, pin));
+    }
+    acts.extend(fresh.then(|| steps::prepare(first, rebuild::prepare(env, config, fleet.clone()))));
+    for own in &restored {
+        acts.push(own.unpack(archive, &sha256, &shared));
+        acts.push(own.swap(archive, &aside, record.as_ref()));
+        acts.extend((!fresh).then(|| own.start()));
+    }
+    let running = planes
         .iter()
-        .filter(|seat| seat.found.facts.has_control_plane_state());
-    procedure.step("control-plane.stop", running.map(|seat| seat.stop()));
-    let swaps = restored
-        .iter()
-        .map(|seat| seat.swap(archive, &aside, record.as_ref()));
-    procedure.step(
-        "etcd.replace",
-        swaps.chain(
-            joining
-                .iter()
-                .filter_map(|seat| seat.clear(archive, &aside)),
-        ),
+        .filter(|own| own.facts.has_control_plane_state());
+    acts.extend(running.map(|own| own.stop()));
+    acts.extend(joining.iter().filter_map(|own| own.clear(archive, &aside)));
+    let members = Vec::from_iter(restored.iter().map(|own| own.facts));
+    let publish = removal::publish(
+        config,
+        restored[0].machine,
+        restored[0].node.address,
+        &members,
     );
-    procedure.step(
-        "control-plane.start",
-        restored.iter().filter(|_| !fresh).map(|seat| seat.start()),
-    );
-    let members = Vec::from_iter(restored.iter().map(|seat| &*seat.found.facts));
-    let publish = republish(config, &members, restored[0].found.node.address).filter(|_| !fresh);
-    let summary = "bring the cluster's ConfigMaps up to the control planes' settings";
-    procedure.step(
-        "settings.publish",
-        publish.map(|script| Act::script(restored[0].machine, summary, script)),
-    );
-    procedure.step(
-        "hosts.join",
-        (fresh || !joining.is_empty()).then(|| {
-            let rest = restored.iter().filter(|_| fresh).chain(&joining);
-            let rest = Vec::from_iter(rest.map(|seat| seat.machine.label().to_owned()));
-            let summary = format!("bring up {}, as `boot apply` would", rest.join(", "));
-            let config = rebuild::with_keys_of(archive, config);
-            let work = async move { rebuild::finish(env, &config, fleet, rest).await };
-            Act::new(first, summary, work)
-        }),
-    );
-    Ok(procedure)
+    acts.extend(publish.filter(|_| !fresh));
+    let rest = restored.iter().filter(|_| fresh).chain(&joining);
+    let rest = Vec::from_iter(rest.map(|own| own.machine.label().to_owned()));
+    if !rest.is_empty() {
+        let config = rebuild::with_keys_of(archive, config);
+        acts.push(steps::join(
+            first,
+            &rest,
+            rebuild::finish(env, config, fleet.clone(), rest.clone()),
+        ));
+    }
+    Ok(acts)
 }
 
 /// Takes the revision past any that a watcher has seen. The archive's age counts, so that a second
@@ -260,10 +225,10 @@ fn revision_bump(about: &About, live: u64, now: SystemTime) -> u64 {
 
 /// The newest revision that a member still tells. Refuses if a member that is not listed is alive,
 /// since its API server would go on serving the old data.
-async fn live_revision(members: &[Seat<'_>], listed: &[Seat<'_>]) -> Result<u64> {
+async fn live_revision(members: &[Member<'_>], listed: &[Member<'_>]) -> Result<u64> {
     let mut newest = 0;
-    for seat in members {
-        let remote = seat.machine.remote().await?;
+    for own in members {
+        let remote = own.machine.remote().await?;
         let Ok(revision) = etcd::revision(&remote).await else {
             continue;
         };
@@ -273,11 +238,7 @@ async fn live_revision(members: &[Seat<'_>], listed: &[Seat<'_>]) -> Result<u64>
             continue;
         }
         for (member, healthy) in etcd::roll_call(&remote).await.unwrap_or_default() {
-            if healthy
-                && !listed
-                    .iter()
-                    .any(|seat| member.is_at(seat.found.node.address))
-            {
+            if healthy && !listed.iter().any(|own| member.is_at(own.node.address)) {
                 return Err(Error::failed(format!(
                     "the etcd member {} is alive, and not in cluster.toml",
                     member.label()
@@ -290,8 +251,8 @@ async fn live_revision(members: &[Seat<'_>], listed: &[Seat<'_>]) -> Result<u64>
 }
 
 /// Which of the blank control planes gets the data.
-fn founder(config: &Config, seats: &[Seat], endpoint: &Endpoint) -> Result<usize> {
-    let first = seats
+fn founder(config: &Config, planes: &[Member], endpoint: &Endpoint) -> Result<usize> {
+    let first = planes
         .first()
         .ok_or_else(|| Error::usage("cluster.toml lists no control plane"))?;
     if first.data() != etcd::DATA {
@@ -302,15 +263,15 @@ fn founder(config: &Config, seats: &[Seat], endpoint: &Endpoint) -> Result<usize
         .with_hint("take `dataDir` out of cluster.toml, and mount the disk there instead"));
     }
     if config.vip.is_some() || config.endpoint.is_some() {
-        let begun = seats
+        let begun = planes
             .iter()
-            .position(|seat| seat.found.facts.attempt.as_ref().is_some_and(|a| a.init));
+            .position(|own| own.facts.attempt.as_ref().is_some_and(|a| a.init));
         return Ok(begun.unwrap_or(0));
     }
     let address = endpoint.host.parse::<IpAddr>().ok();
-    seats
+    planes
         .iter()
-        .position(|seat| Some(seat.found.node.address) == address)
+        .position(|own| Some(own.node.address) == address)
         .ok_or_else(|| {
             Error::failed(format!(
                 "no listed control plane has the cluster's endpoint, {endpoint}"
@@ -319,15 +280,6 @@ fn founder(config: &Config, seats: &[Seat], endpoint: &Endpoint) -> Result<usize
                 "the workers look for the API there, so give one of the new hosts that address",
             )
         })
-}
-
-fn adopt(folder: &Folder, archive: &Archive, pin: ClusterPin) -> Result<()> {
-    folder.ensure_gitignore()?;
-    archive.pki.save(&folder.pki())?;
-    Lock::edit(folder, |lock| {
-        lock.cluster = Some(pin);
-        Ok(())
-    })
 }
 
 #[cfg(test)]

@@ -1,70 +1,43 @@
-//! Runs `apply` on the control planes as one step of a restore.
+//! Runs a playbook on the control planes as one step of a restore, under the restore's own locks.
 
 use std::sync::{Arc, Mutex};
 
-use futures::future::join_all;
-
 use crate::config::{Config, Source};
-use crate::engine::Filter;
+use crate::engine::schedule::Playbook;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Event, Events, Sink};
-use crate::host::LockMode;
 use crate::host::etcd::Archive;
 use crate::local::held;
 use crate::ops::Env;
-use crate::ops::apply::{Request, apply};
+use crate::ops::apply::{self, Request};
 use crate::ops::consent::Consent;
 use crate::ops::fleet::Fleet;
-use crate::steps::Playbooks;
+use crate::steps::playbooks;
 
 /// Installs all that comes before kubeadm, and starts nothing.
-pub async fn prepare(env: &Env, config: &Config, fleet: &Fleet) -> Result<()> {
-    let playbooks = Playbooks::load(&[])?;
-    let steps = playbooks.bootstrap.stages[0].steps.iter();
-    let filter = Filter {
-        only: steps.map(|step| step.name().to_owned()).collect(),
-        // A control plane that is to join would wait for the API at this step.
-        skip: vec!["pki.upload".to_owned()],
+pub async fn prepare(env: &Env, config: &Config, fleet: Fleet) -> Result<()> {
+    let request = Request {
+        limit: vec!["control-plane".to_owned()],
+        restoring: true,
+        ..Request::default()
     };
-    run(
-        env,
-        config,
-        fleet,
-        Request {
-            filter,
-            limit: vec!["control-plane".to_owned()],
-            restoring: true,
-            ..Request::default()
-        },
-    )
-    .await?;
-    // In the order that every run locks them.
-    let mut planes = Vec::new();
-    for plane in &fleet.control_planes {
-        let key = plane
-            .machine
-            .remote()
-            .await?
-            .connection
-            .peer()
-            .fingerprint
-            .clone();
-        planes.push((key, &plane.machine));
-    }
-    planes.sort_by_key(|(key, machine)| (key.clone(), machine.label()));
-    for (_, machine) in planes {
-        machine.lock(LockMode::Exclusive).await?;
-    }
-    Ok(())
+    run(env, config, &fleet, request, &playbooks::restore_prepare()?).await
 }
 
 /// Leaves the members out: what is due on them may need a consent that a restore does not give.
-pub async fn finish(env: &Env, config: &Config, fleet: &Fleet, hosts: Vec<String>) -> Result<()> {
+pub async fn finish(env: &Env, config: Config, fleet: Fleet, hosts: Vec<String>) -> Result<()> {
     let request = Request {
         limit: hosts,
         ..Request::default()
     };
-    run(env, config, fleet, request).await
+    run(
+        env,
+        &config,
+        &fleet,
+        request,
+        &playbooks::apply(&env.folder)?,
+    )
+    .await
 }
 
 /// `config`, with the archive's encryption keys in place of any in `[[files]]`, which may be newer.
@@ -80,15 +53,13 @@ pub fn with_keys_of(archive: &Archive, config: &Config) -> Config {
     config
 }
 
-async fn run(env: &Env, config: &Config, fleet: &Fleet, request: Request) -> Result<()> {
-    // `apply` takes the locks for itself.
-    join_all(
-        fleet
-            .control_planes
-            .iter()
-            .map(|plane| plane.machine.close()),
-    )
-    .await;
+async fn run(
+    env: &Env,
+    config: &Config,
+    fleet: &Fleet,
+    request: Request,
+    playbook: &Playbook,
+) -> Result<()> {
     let inner = Arc::new(Inner {
         next: env.events.clone(),
         failure: Mutex::default(),
@@ -107,7 +78,7 @@ async fn run(env: &Env, config: &Config, fleet: &Fleet, request: Request) -> Res
         parallel: fleet.control_planes.len(),
         ..request
     };
-    Box::pin(apply(&env, config, &request)).await?;
+    Box::pin(apply::run(&env, config, &request, playbook, Some(fleet))).await?;
     let failure = held(&inner.failure).take();
     failure.map_or(Ok(()), Err)
 }

@@ -7,25 +7,25 @@ pub mod registries;
 pub use containerd::snapshotter;
 
 use crate::config::Runtime;
-use crate::engine::{Context, Problem, Resource, Step};
+use crate::engine::{Context, Definition, Impact, Problem, Resource, Traffic};
 use crate::error::Result;
 
-pub const STEPS: &[Step] = &[
-    Step::new(
+pub(super) const STEPS: &[Definition] = &[
+    Definition::new(
         "cri.install",
         "Installs containerd, runc and the CNI plugins; for an external runtime, only missing plugins",
         install,
-    ),
-    Step::new(
+    ).impact_if(Impact::Drain, super::upgrade::is_due).required().heavy().opens(Traffic::OneAtATime),
+    Definition::new(
         "cri.configure",
         "Writes containerd's configuration, unit, proxy and registries",
         configure,
     ),
-    Step::new(
+    Definition::new(
         "cri.start",
         "Starts the runtime, or restarts it if its files changed or its CRI failed",
         start,
-    ),
+    ).required(),
 ];
 
 const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use self::rules::Rules;
 use crate::config::Firewall;
-use crate::engine::{Action, Context, Resource, Step};
+use crate::engine::{Action, Context, Definition, Resource};
 use crate::error::Result;
 use crate::host::Script;
 use crate::shell::{join, quote};
 
-pub const STEPS: &[Step] = &[Step::new(
+pub(super) const STEPS: &[Definition] = &[Definition::new(
     "firewall.configure",
     "Opens the role's ports in firewalld or ufw, and lets pod traffic through",
     configure,

@@ -4,17 +4,17 @@ mod approve;
 mod prepare;
 mod request;
 
-use crate::engine::Step;
+use crate::engine::Definition;
 
 pub use request::pending_requests;
 
-pub const STEPS: &[Step] = &[
-    Step::new(
+pub(super) const STEPS: &[Definition] = &[
+    Definition::new(
         "hosted.prepare",
         "Creates the objects that a join needs and a hosted control plane lacks",
         prepare::declare,
     ),
-    Step::new(
+    Definition::new(
         "hosted.approve",
         "Approves this kubelet's request to a hosted control plane for a serving certificate",
         approve::declare,

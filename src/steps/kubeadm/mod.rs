@@ -9,24 +9,29 @@ pub mod v1beta3;
 use async_trait::async_trait;
 
 use self::attempt::Attempt;
-use crate::engine::{Action, Context, Resource, Session, Step, Task};
+use crate::engine::{Action, Context, Definition, Resource, Session, Step, Task, Traffic};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::Script;
 
-pub const STEPS: &[Step] = &[
-    Step::new(
-        "kubeadm.reset",
-        "Clears boot's own failed attempt, keeping the CAs and any etcd data",
-        reset,
-    ),
-    Step::new("kubeadm.init", "Starts the cluster", init),
-    Step::new(
-        "kubeadm.join",
-        "Joins the cluster with a short-lived token and a pinned CA",
-        join::declare,
-    ),
+pub const STEPS: &[Step] = &[RESET, INIT, JOIN];
+pub(super) const DEFINITIONS: &[Definition] = &[
+    Definition::of(RESET),
+    Definition::of(INIT).opens(Traffic::Open),
+    Definition::of(JOIN),
 ];
+
+const RESET: Step = Step::new(
+    "kubeadm.reset",
+    "Clears boot's own failed attempt, keeping the CAs and any etcd data",
+    reset,
+);
+const INIT: Step = Step::new("kubeadm.init", "Starts the cluster", init);
+const JOIN: Step = Step::new(
+    "kubeadm.join",
+    "Joins the cluster with a short-lived token and a pinned CA",
+    join::declare,
+);
 
 pub(super) const FUNCTIONS: &str = include_str!("kubeadm.sh");
 

@@ -6,16 +6,61 @@ mod neighbours;
 mod software;
 mod system;
 
+use wildmatch::WildMatch;
+
 use super::kubeadm::documents;
-use crate::engine::{Context, Problem, Resource, Step};
-use crate::error::Result;
+use crate::engine::{Cluster, Context, Definition, Failure, Filter, Problem, Resource, Step};
+use crate::error::{Error, Result};
+use crate::event::Reporter;
 use crate::host::Facts;
 
-pub const STEPS: &[Step] = &[Step::new(
-    "preflight.check",
+pub const STEPS: &[Step] = &[CHECK];
+pub(super) const DEFINITIONS: &[Definition] = &[Definition::of(CHECK)];
+
+const NAME: &str = "preflight.check";
+const CHECK: Step = Step::new(
+    NAME,
     "Finds every reason why the host cannot be a node, before any change",
     check,
-)];
+);
+
+impl Filter {
+    pub fn allows(&self, step: &str) -> bool {
+        let any = |patterns: &[String]| patterns.iter().any(|p| WildMatch::new(p).matches(step));
+        // Narrowing a run is no reason to drop its checks; only --skip does that.
+        let wanted = self.only.is_empty() || any(&self.only) || step == NAME;
+        wanted && !any(&self.skip)
+    }
+}
+
+/// Warns of some of the problems that a plan has found, and makes one failure of the others.
+pub(crate) fn judge(
+    cluster: &Cluster,
+    report: &Reporter,
+    problems: &[Problem],
+) -> Result<(), Failure> {
+    let is_fatal = |problem: &&Problem| problem.fatal && !cluster.ignores(&problem.name);
+    let (errors, warnings): (Vec<&Problem>, Vec<&Problem>) = problems.iter().partition(is_fatal);
+    for own in warnings {
+        report.warn(
+            format!("[{}] {}", own.name, own.message),
+            Some(own.fix.clone()),
+        );
+    }
+    let mut causes =
+        (errors.iter()).map(|own| format!("[{}] {}; {}", own.name, own.message, own.fix));
+    let Some(first) = causes.next() else {
+        return Ok(());
+    };
+    let mut names: Vec<&str> = errors.iter().map(|own| own.name.as_str()).collect();
+    names.dedup();
+    let hint = format!(
+        "the host was not changed; to go on regardless, add --ignore-preflight-errors={}",
+        names.join(",")
+    );
+    let error = causes.fold(Error::failed(first), Error::because);
+    Err(Failure::at(NAME)(error.with_hint(hint)))
+}
 
 fn check(context: &Context) -> Result<Vec<Resource>> {
     let problems = [
@@ -62,5 +107,5 @@ fn error_unless(lenient: bool, name: &str, message: String, fix: &str) -> Proble
 }
 
 fn has_boots_keepalived(facts: &Facts) -> bool {
-    facts.claimed.contains("/etc/keepalived/keepalived.conf")
+    facts.claimed.contains(super::vip::SETTINGS)
 }

@@ -12,17 +12,21 @@ pub use self::parts::{Part, sealed_files};
 pub use self::republish::republish;
 pub use self::settings::{Settings, check_fixed};
 use self::task::{Reconfigure, Work};
-use crate::engine::{Cluster, Context, Resource, Step};
+use crate::engine::{Cluster, Context, Definition, Impact, Resource, Step};
 use crate::error::Result;
 use crate::event::Change;
 use crate::host::Record;
 use crate::template::to_yaml;
 
-pub const STEPS: &[Step] = &[Step::new(
+pub const STEPS: &[Step] = &[RECONFIGURE];
+pub(super) const DEFINITIONS: &[Definition] =
+    &[Definition::of(RECONFIGURE).impact(Impact::Restart)];
+
+const RECONFIGURE: Step = Step::new(
     "kubeadm.reconfigure",
     "Brings changed settings to a member, and puts its files back if it does not recover",
     declare,
-)];
+);
 
 pub const SEAL: &str = include_str!("seal.sh");
 pub const COMPONENTS: &str = include_str!("components.sh");

@@ -1,49 +1,60 @@
 //! Moves a member to other versions of Kubernetes or containerd. The ordinary steps install the
-//! programs; these stage them first, run kubeadm, and keep pods off the node meanwhile.
+//! programs; these fetch them first, and run kubeadm.
 
-mod drain;
 mod stage;
 
 use std::time::Duration;
 
 use super::kubeadm::{FUNCTIONS, documents};
 use super::reconfigure::{Part, SEAL, Settings};
-use super::{pending, preflight};
+use super::{drain, pending, preflight};
 use crate::config::Runtime;
-use crate::engine::{Action, Context, Resource, Step};
+use crate::engine::{Action, Context, DRAINED, Definition, Impact, Resource, Step};
 use crate::error::Result;
 use crate::host::{Record, Script};
 use crate::kube::items;
 use crate::release::Artifact;
 use crate::shell::join;
 
-pub use drain::BLOCKED;
+pub use super::drain::BLOCKED;
 
+/// For the library, whose callers have no scheduler to drop a drain that nothing needs.
 pub const STEPS: &[Step] = &[
+    STAGE,
+    UPGRADE,
+    Step::new(drain::DRAIN.0, drain::DRAIN.1, |context| {
+        match is_due(context) {
+            true => drain::drain(context),
+            false => Ok(Vec::new()),
+        }
+    }),
     Step::new(
-        "upgrade.stage",
-        "Fetches an upgrade's programs and images, before any host is disrupted",
-        stage::declare,
-    ),
-    Step::new(
-        "kubeadm.upgrade",
-        "Upgrades a member's control plane and its kubelet's settings",
-        kubeadm,
-    ),
-    Step::new(
-        "node.drain",
-        "Cordons and drains a node that is to be upgraded",
-        drain::drain,
-    ),
-    Step::new(
-        "node.uncordon",
-        "Waits for an upgraded node, and uncordons it if boot cordoned it",
-        drain::uncordon,
+        drain::UNCORDON.0,
+        drain::UNCORDON.1,
+        |context| match is_due(context) {
+            true => drain::uncordon(context),
+            false => Ok(Vec::new()),
+        },
     ),
 ];
+pub(super) const DEFINITIONS: &[Definition] = &[
+    Definition::of(STAGE).required(),
+    Definition::of(UPGRADE).impact(Impact::Drain).required(),
+];
+
+const STAGE: Step = Step::new(
+    "upgrade.stage",
+    "Fetches an upgrade's programs and images, before any host is disrupted",
+    stage::declare,
+);
+const UPGRADE: Step = Step::new(
+    "kubeadm.upgrade",
+    "Upgrades a member's control plane and its kubelet's settings",
+    kubeadm,
+);
 
 /// Marks a host from its first disruption until it is back in service.
-pub const UNFINISHED: &str = "upgrade";
+pub const UNFINISHED: &str = DRAINED;
 /// Holds the new kubeadm until it is installed. `/var` may forbid running programs.
 pub(super) const STAGED: &str = "/usr/local/lib/boot-upgrade";
 const LIMIT: Duration = Duration::from_secs(30 * 60);

@@ -16,7 +16,7 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
     };
     let mut downloads = Vec::new();
     for step in cri::STEPS.iter().chain(kubernetes::STEPS) {
-        for resource in step.declare(context)? {
+        for resource in step.step.declare(context)? {
             let installed = &context.facts.in_force.versions;
             if let Resource::Download(wanted) = resource
                 && wanted.artifact != Artifact::Kubeadm

@@ -1,6 +1,7 @@
 //! Works out which Node and etcd member a name stands for, and whether they may go.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Node;
@@ -19,18 +20,18 @@ use crate::shell::quote;
 /// A kubelet renews its lease every ten seconds.
 const SILENCE: Duration = Duration::from_secs(25);
 
-pub struct Leaver<'a> {
+pub struct Departing<'a> {
     /// In `cluster.toml`, or else the Node's name.
     pub label: String,
     pub name: String,
     pub address: Option<IpAddr>,
     pub role: Role,
     /// Its host, if boot can use it.
-    pub reached: Option<(&'a Machine, Found)>,
+    pub reached: Option<(&'a Arc<Machine>, Found)>,
 }
 
-impl<'a> Leaver<'a> {
-    pub fn reached(machine: &'a Machine, found: Found) -> Self {
+impl<'a> Departing<'a> {
+    pub fn reached(machine: &'a Arc<Machine>, found: Found) -> Self {
         Self {
             label: machine.label().to_owned(),
             name: found.node.name.clone(),
@@ -106,20 +107,20 @@ impl<'a> Leaver<'a> {
     pub async fn member(
         &self,
         config: &Config,
-        witness: &Remote,
+        peer: &Remote,
         found: &Found,
     ) -> Result<Option<Member>> {
         if self.role != Role::ControlPlane {
             return Ok(None);
         }
         if let Some(record) = &found.facts.record {
-            self.refuse_endpoint(witness, &record.endpoint.parse()?)
+            self.refuse_endpoint(peer, &record.endpoint.parse()?)
                 .await?;
         }
         if !config.has_own_etcd() {
             return Ok(None);
         }
-        let roll = etcd::roll_call(witness).await?;
+        let roll = etcd::roll_call(peer).await?;
         let Some((member, healthy)) = roll.iter().find(|(m, _)| m.is(&self.name, self.address))
         else {
             return Ok(None);
@@ -146,13 +147,13 @@ impl<'a> Leaver<'a> {
             && !etcd::healthy(&machine.remote().await?).await?)
     }
 
-    /// Whether this Node is the leaver's, and not that of a host that has taken its name since.
+    /// Whether this Node is its own, and not that of a host that has taken its name since.
     pub fn owns(&self, node: &Node) -> bool {
         let info = node
             .status
             .as_ref()
             .and_then(|status| status.node_info.as_ref());
-        let is_anothers = |(_, found): &(&Machine, Found)| {
+        let is_anothers = |(_, found): &(&Arc<Machine>, Found)| {
             info.is_some_and(|info| info.machine_id != found.facts.machine_id)
                 && registered::address(node) != self.address
         };
@@ -160,9 +161,9 @@ impl<'a> Leaver<'a> {
             && !(self.is_present() && self.reached.as_ref().is_some_and(is_anothers))
     }
 
-    async fn refuse_endpoint(&self, witness: &Remote, endpoint: &Endpoint) -> Result<()> {
+    async fn refuse_endpoint(&self, peer: &Remote, endpoint: &Endpoint) -> Result<()> {
         let lookup = Script::line(format!("getent ahosts {} || true", quote(&endpoint.host)));
-        let answer = witness.read(&lookup).await?;
+        let answer = peer.read(&lookup).await?;
         let words = answer.split_whitespace().chain([endpoint.host.as_str()]);
         let addresses: Vec<IpAddr> = words.filter_map(|word| word.parse().ok()).collect();
         let second = self

@@ -2,42 +2,43 @@
 
 use std::fs::File as LocalFile;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::{REPLACE, START, STOP, UNPACK};
 use crate::config::Config;
-use crate::engine::{Cluster, File, Machine};
+use crate::engine::{Act, Cluster, File, Machine, Node};
 use crate::error::{Cause, Error, Result};
 use crate::host::etcd::{self, Archive};
-use crate::host::{Record, Remote, Script};
-use crate::ops::fleet::Found;
-use crate::ops::procedure::Act;
-use crate::ops::reset;
+use crate::host::{Facts, Record, Remote, Script};
 use crate::shell::{emit, join, quote};
+use crate::steps::removal::cri_socket;
 
 const LIMIT: Duration = Duration::from_secs(15 * 60);
 const STALL_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
-pub struct Seat<'a> {
+pub(crate) struct Member<'a> {
     pub config: &'a Config,
-    pub machine: &'a Machine,
-    pub found: &'a Found,
+    pub machine: &'a Arc<Machine>,
+    pub node: &'a Node,
+    pub facts: &'a Facts,
 }
 
-impl<'a> Seat<'a> {
+impl<'a> Member<'a> {
     pub fn data(&self) -> &'a str {
         self.config.etcd_data().unwrap_or(etcd::DATA)
     }
 
     /// As in `--initial-cluster`.
     pub fn peer(&self) -> String {
-        format!("{}={}", self.found.node.name, self.peer_url())
+        format!("{}={}", self.node.name, self.peer_url())
     }
 
     fn peer_url(&self) -> String {
         format!(
             "https://{}",
-            std::net::SocketAddr::new(self.found.node.address, 2380)
+            std::net::SocketAddr::new(self.node.address, 2380)
         )
     }
 
@@ -48,13 +49,12 @@ impl<'a> Seat<'a> {
     }
 
     /// `shared` are the arguments that every member is restored with.
-    pub fn unpack(self, archive: &'a Archive, sha256: &str, shared: &str) -> Act<'a> {
-        let socket =
-            reset::setting(&self.found.facts, reset::SOCKET).or(self.config.cri_socket.as_deref());
-        let (name, url) = (&self.found.node.name, self.peer_url());
+    pub fn unpack<'w>(self, archive: &'w Archive, sha256: &str, shared: &str) -> Act<'w> {
+        let socket = cri_socket(self.facts, self.config.cri_socket.as_deref());
+        let (name, url) = (&self.node.name, self.peer_url());
         let own = [
             sha256,
-            socket.unwrap_or(reset::CONTAINERD),
+            socket,
             "--name",
             name,
             "--initial-advertise-peer-urls",
@@ -64,38 +64,39 @@ impl<'a> Seat<'a> {
             "etcdutl snapshot restore",
             &format!("boot_unpack_snapshot {} {shared}", join(own)),
         );
+        let (machine, folder) = (
+            self.machine.clone(),
+            format!("{}/boot-restore", self.data()),
+        );
         let work = async move {
-            let remote = self.machine.remote().await?;
-            upload(
-                &remote,
-                &archive.snapshot,
-                &format!("{}/boot-restore", self.data()),
-            )
-            .await?;
+            let remote = machine.remote().await?;
+            upload(&remote, &archive.snapshot, &folder).await?;
             remote.run(&script).await
         };
         Act::new(
+            &UNPACK,
             self.machine.label(),
             "unpack the snapshot beside the data in use",
             work,
         )
     }
 
-    pub fn stop(self) -> Act<'a> {
-        let body = format!("boot_stop_control_plane {}", quote(&self.found.node.name));
+    pub fn stop<'w>(self) -> Act<'w> {
+        let body = format!("boot_stop_control_plane {}", quote(&self.node.name));
         let summary = "stop the kubelet, etcd, the API server and the controllers";
         Act::script(
+            &STOP,
             self.machine,
             summary,
             self.script("stop the control plane", &body),
         )
     }
 
-    /// With `founds`, the host is left as one whose `kubeadm init` was cut short, which `apply`
+    /// With the record of a `first` control plane, the host is left as one whose `kubeadm init` was cut short, which `apply`
     /// finishes on top of the data.
-    pub fn swap(self, archive: &Archive, aside: &str, founds: Option<&Record>) -> Act<'a> {
+    pub fn swap<'w>(self, archive: &Archive, aside: &str, first: Option<&Record>) -> Act<'w> {
         let mut body = self.encryption(archive, aside);
-        if let Some(record) = founds {
+        if let Some(record) = first {
             body += "echo init | boot_write /var/lib/boot/attempt 600\n";
             body += &(record.script() + "\n");
         }
@@ -105,6 +106,7 @@ impl<'a> Seat<'a> {
             self.data()
         );
         Act::script(
+            &REPLACE,
             self.machine,
             summary,
             self.script("replace etcd's data", &body),
@@ -112,9 +114,9 @@ impl<'a> Seat<'a> {
     }
 
     /// For a host that is not a member, and will join the restored cluster.
-    pub fn clear(self, archive: &Archive, aside: &str) -> Option<Act<'a>> {
+    pub fn clear<'w>(self, archive: &Archive, aside: &str) -> Option<Act<'w>> {
         let mut body = self.encryption(archive, aside);
-        if self.found.facts.has_control_plane_state() {
+        if self.facts.has_control_plane_state() {
             // It was joining the old etcd cluster.
             body += &format!(
                 "rm -f /etc/kubernetes/manifests/etcd.yaml\nboot_set_aside {aside}\necho join | boot_write /var/lib/boot/attempt 600"
@@ -123,6 +125,7 @@ impl<'a> Seat<'a> {
         let script = self.script("make ready to join", &body);
         (!body.is_empty()).then(|| {
             Act::script(
+                &REPLACE,
                 self.machine,
                 "make it ready to join the restored cluster",
                 script,
@@ -130,16 +133,17 @@ impl<'a> Seat<'a> {
         })
     }
 
-    pub fn start(self) -> Act<'a> {
+    pub fn start<'w>(self) -> Act<'w> {
         let url = format!(
             "{}/readyz",
-            Cluster::api_url(self.config, self.found.node.address)
+            Cluster::api_url(self.config, self.node.address)
         );
         let script = self.script(
             "systemctl start kubelet",
             &format!("boot_start_control_plane {}", quote(url)),
         );
         Act::script(
+            &START,
             self.machine,
             "start the kubelet, and wait for etcd and the API",
             script,

@@ -8,11 +8,11 @@ use base64::engine::general_purpose::STANDARD;
 use semver::Version;
 use serde_json::Value;
 
-use crate::config::Lock;
+use super::membership::Identity;
+use crate::config::{Config, Lock};
 use crate::error::{Error, Result};
 use crate::kube::{Found, Kube, Ref, text};
 use crate::local::{self, MIB};
-use crate::ops::membership::Identity;
 use crate::pki::{Certificate, Kubeconfig, Store};
 use crate::template::from_yaml;
 
@@ -70,7 +70,16 @@ impl Plane {
     }
 }
 
-pub async fn read_ca(path: &Path) -> Result<Vec<u8>> {
+/// What the folder knows its cluster by. A hosted one is asked, so that no command acts through a
+/// kubeconfig of another.
+pub async fn identity(config: &Config, lock: &Lock, saved: &Store) -> Result<Identity> {
+    match &config.kubeconfig {
+        Some(path) => identify(path, &read_ca(path).await?, lock, saved),
+        None => Identity::new(lock, saved),
+    }
+}
+
+async fn read_ca(path: &Path) -> Result<Vec<u8>> {
     let (kubeconfig, names) = (load(path)?, [CLUSTER_INFO, ROOT_CA].map(to_ref));
     let found = Kube::local(path).find(&names).await;
     ca(&found.map_err(|error| unusable(path, error))?, &kubeconfig)

@@ -1,0 +1,232 @@
+//! Reboots a member, after its operating system's updates if they are asked for.
+//!
+//! Every host is first marked with its boot id, and keeps the mark until it is back in service. A
+//! host whose mark names an earlier boot has been rebooted, and a run that finds a round of
+//! reboots under way takes only the marked hosts. So a killed run reboots no host twice.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{packages, pending};
+use crate::engine::{
+    Action, Context, DRAINED, Definition, Impact, Problem, Resource, Session, Task,
+};
+use crate::error::{Kind, Result};
+use crate::event::Change;
+use crate::host::{Facts, Script};
+use crate::wait;
+
+/// The flags of `boot node reboot`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Choice {
+    pub if_required: bool,
+    pub update: bool,
+}
+
+pub(super) fn steps(choice: Choice) -> Vec<Definition> {
+    type Declare = fn(&Context) -> Result<Vec<Resource>>;
+    let (mark, reboot): (Declare, Declare) = match (choice.if_required, choice.update) {
+        (false, _) => (|c| mark(c, false), |c| reboot(c, false)),
+        (true, false) => (|c| mark(c, true), |c| reboot(c, true)),
+        // Only the updates tell whether a reboot is required.
+        (true, true) => (|c| mark(c, false), |c| reboot(c, c.facts.owes(UPDATED))),
+    };
+    let (begin, unmark): (Declare, Declare) = match choice.if_required && !choice.update {
+        true => (|c| begin(c, true), |c| unmark(c, true)),
+        false => (|c| begin(c, false), |c| unmark(c, false)),
+    };
+    let update: Declare = if choice.update {
+        update
+    } else {
+        |_| Ok(Vec::new())
+    };
+    vec![
+        Definition::new(
+            "reboot.mark",
+            "Notes on each host that it is due a reboot",
+            mark,
+        )
+        .required(),
+        Definition::new(
+            "reboot.begin",
+            "Notes that every host is marked, so that a later run resumes",
+            begin,
+        )
+        .required(),
+        Definition::new(
+            "os-update.install",
+            "Installs the operating system's updates, with `--update`",
+            update,
+        )
+        .impact(Impact::Reload),
+        Definition::new(
+            "node.reboot",
+            "Reboots the host, and waits for its new boot id",
+            reboot,
+        )
+        .impact(Impact::Drain)
+        .required(),
+        Definition::new(
+            "reboot.unmark",
+            "Removes the notes from a host that is back in service",
+            unmark,
+        )
+        .required(),
+    ]
+}
+
+/// Followed by the boot id that the host had when it was marked.
+const MARK: &str = "reboot-from-";
+const BEGUN: &str = "reboot-begun";
+const UPDATED: &str = "reboot-updated";
+const LIMIT: Duration = Duration::from_secs(15 * 60);
+
+/// The boot id in the host's mark.
+fn marked(facts: &Facts) -> Option<&str> {
+    let prefix = pending(MARK);
+    facts
+        .paths
+        .iter()
+        .find_map(|path| path.strip_prefix(&prefix))
+}
+
+/// Whether an earlier run began a round of reboots on these hosts, and did not finish it.
+fn is_under_way(facts: &Facts) -> bool {
+    facts.is_member() && facts.owes(BEGUN)
+}
+
+fn is_in_round(context: &Context) -> bool {
+    let resuming = (context.view.peers.iter()).any(|peer| is_under_way(&peer.facts));
+    marked(context.facts).is_some() || !resuming
+}
+
+fn awaits_reboot(context: &Context) -> bool {
+    is_in_round(context) && marked(context.facts).is_none_or(|id| id == context.facts.boot_id)
+}
+
+/// Shell that succeeds when the distribution asks for no reboot.
+fn not_required() -> String {
+    format!("{}\n! boot_reboot_is_due", include_str!("reboot.sh"))
+}
+
+/// With `if_required`, a host that is not marked yet does this only if it needs a reboot.
+fn note(context: &Context, summary: &str, command: String, if_required: bool) -> Resource {
+    let mut action = Action::new(summary, Script::line(command));
+    action.unless = (if_required && marked(context.facts).is_none()).then(not_required);
+    action.into()
+}
+
+fn mark(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
+    let facts = context.facts;
+    if marked(facts).is_some() {
+        return Ok(Vec::new());
+    }
+    if !is_in_round(context) {
+        let message =
+            "an earlier run's reboots are unfinished, and this host is not among those left";
+        return Ok(vec![
+            Problem::warning(
+                "RebootsUnderWay",
+                message,
+                "run the command again afterwards to reboot it",
+            )
+            .into(),
+        ]);
+    }
+    if facts.owes(DRAINED) {
+        let message = "an earlier run left it drained, in the middle of another change";
+        return Ok(vec![
+            Problem::error("Unfinished", message, "finish that with `boot apply`").into(),
+        ]);
+    }
+    let command = format!(": | boot_write {}{} 600", pending(MARK), facts.boot_id);
+    Ok(vec![note(
+        context,
+        "note that it is due a reboot",
+        command,
+        if_required,
+    )])
+}
+
+fn begin(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
+    let command = format!(
+        ": | boot_write {} 600; sync {}",
+        pending(BEGUN),
+        pending("")
+    );
+    let begin = || note(context, "note that the reboots begin", command, if_required);
+    Ok(Vec::from_iter(
+        (is_in_round(context) && !context.facts.owes(BEGUN)).then(begin),
+    ))
+}
+
+fn update(context: &Context) -> Result<Vec<Resource>> {
+    if !awaits_reboot(context) || context.facts.owes(UPDATED) {
+        return Ok(Vec::new());
+    }
+    let done = format!("\n: | boot_write {} 600", pending(UPDATED));
+    let script = packages::script(context, "boot_update_packages", &done)?;
+    Ok(vec![
+        Action::new("install the operating system's updates", script).into(),
+    ])
+}
+
+fn reboot(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
+    let task = Reboot {
+        if_required,
+        await_packages: packages::script(context, "boot_await_packages", "").ok(),
+    };
+    Ok(Vec::from_iter(
+        awaits_reboot(context).then(|| Resource::task(task)),
+    ))
+}
+
+fn unmark(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
+    let (begun, updated, mark) = (pending(BEGUN), pending(UPDATED), pending(MARK));
+    let command = format!("rm -f {begun} {updated} {mark}*; sync {}", pending(""));
+    let unmark = || note(context, "note that it is done", command, if_required);
+    Ok(Vec::from_iter(is_in_round(context).then(unmark)))
+}
+
+struct Reboot {
+    if_required: bool,
+    /// A package manager may ask for the reboot before it has finished.
+    await_packages: Option<Script>,
+}
+
+#[async_trait]
+impl Task for Reboot {
+    fn changes(&self) -> Vec<Change> {
+        vec![Change::new("reboot, and wait for the host")]
+    }
+
+    fn unless(&self) -> Option<String> {
+        self.if_required.then(not_required)
+    }
+
+    async fn run(&self, session: &Session<'_>) -> Result<()> {
+        let before = &session.facts.boot_id;
+        if let Some(script) = &self.await_packages {
+            session.remote.run(script).await?;
+        }
+        // The timer lets this command end before sshd does.
+        let reboot =
+            "systemd-run --quiet --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot";
+        match session.remote.run(&Script::line(reboot)).await {
+            Err(error) if error.kind != Kind::Link => return Err(error),
+            _ => session.remote.report.activity("rebooting"),
+        }
+        // A host that is going down or coming up fails in many ways, and none of them is final.
+        let probe = || async {
+            Ok(match session.machine.look().await {
+                Ok(now) => wait::unless(now.boot_id != *before, "it has not gone down"),
+                Err(error) => wait::unless(false, &error.to_string()),
+            })
+        };
+        let back = wait::until("the host to reboot", LIMIT, Duration::from_secs(2), probe);
+        session.run.unless_stopped(back).await.map_err(|error| {
+            error.or_hint("see the host's console; once it is up, run the same command again")
+        })
+    }
+}

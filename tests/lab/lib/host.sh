@@ -26,7 +26,8 @@ host_wait() {
 host_create() {
   mirror_record "$(address "$1")" "$1"
   # --privileged fails on an engine that lacks CAP_SYS_RESOURCE, and would expose the machine's devices.
-  docker run --detach --tty --name "$(container "$1")" --hostname "$1" --label "$LAB_LABEL" \
+  # A reboot ends only the host's own processes, with a status that Docker takes for a failure.
+  docker run --detach --tty --restart on-failure --name "$(container "$1")" --hostname "$1" --label "$LAB_LABEL" \
     --network "$LAB_PREFIX" --ip "$(address "$1")" --dns "$(address mirror)" \
     --cap-add ALL --cap-drop SYS_RESOURCE --cap-drop SYS_TIME --cap-drop SYS_MODULE \
     --security-opt "seccomp=$LAB_ROOT/seccomp.json" --security-opt apparmor=unconfined \

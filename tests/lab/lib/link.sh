@@ -8,10 +8,13 @@ machine_ip() {
 
 bridge_name() { echo "br-$(docker network inspect --format '{{slice .Id 0 12}}' "$LAB_PREFIX")"; }
 
+# A host that reboots gets new cables, so a note of the old ones counts for nothing.
+is_cut() { [[ -f $LAB_STATE/cut/$1 ]] && ip link show "$(awk '{ print $1; exit }' "$LAB_STATE/cut/$1")" >/dev/null 2>&1; }
+
 # Takes the host's cables out of their bridges. Its own links stay up, so nothing sends a reset.
 link_cut() {
   local index ports
-  [[ ! -f $LAB_STATE/cut/$1 ]] || return 0
+  ! is_cut "$1" || return 0
   ports=$(for index in $(docker exec "$(container "$1")" sh -c 'cat /sys/class/net/eth*/iflink'); do
     ip -oneline link | sed -n "s/^$index: \([^@]*\)@.* master \([^ ]*\) .*/\1 \2/p"
   done)
@@ -21,7 +24,7 @@ link_cut() {
 }
 
 link_mend() {
-  [[ -f $LAB_STATE/cut/$1 ]] || return 0
+  is_cut "$1" || return 0
   awk '{ print "link set", $1, "master", $2 }' "$LAB_STATE/cut/$1" | machine_ip
   rm "$LAB_STATE/cut/$1"
 }

@@ -22,6 +22,12 @@ printf '%s\n' '[Journal]' ReadKMsg=no Audit= RateLimitBurst=0 >/etc/systemd/jour
 : >/etc/machine-id
 rm -f /var/lib/dbus/machine-id
 
+# Docker starts a host again unless it ends with status 0, so one that powers off must exit instead.
+for unit in systemd-{poweroff,halt}.service; do
+  mkdir -p "/etc/systemd/system/$unit.d"
+  printf '%s\n' '[Unit]' SuccessAction=exit-force SuccessActionExitStatus=0 >"/etc/systemd/system/$unit.d/lab.conf"
+done
+
 # These would act on the machine's kernel, or wake up in the middle of a test.
 systemctl mask systemd-{udevd,modules-load,binfmt,pstore}.service systemd-journald-audit.socket \
   {console-getty,getty-static}.service getty.target proc-sys-fs-binfmt_misc.{mount,automount} \

@@ -1,6 +1,6 @@
 # Given Linux, Docker and Rust, each of these sets up whatever else it needs.
 
-.PHONY: demo demo-down test test-all bench lint setup
+.PHONY: demo demo-down test test-all bench lint lint-library setup
 
 SCRIPTS = $(shell git ls-files '*.sh' && git grep -lE '^\#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.rs' ':!*.md' ':!*.sh' ':!*.yaml' ':!templates')
 CLUSTER = cargo test --locked --test cluster -- --ignored --test-threads 1
@@ -32,6 +32,10 @@ lint: setup
 		"$$linters/bin/cargo-deny" --locked check licenses bans sources
 	cargo check --locked
 	cargo clippy --locked --all-targets -- -D warnings
+	$(MAKE) lint-library
+
+lint-library: setup
+	tests/released/library
 
 setup:
 	@tests/setup

@@ -3,6 +3,7 @@
 mod bundle;
 mod commands;
 mod reference;
+mod released;
 mod render;
 mod schema;
 mod source;

@@ -149,6 +149,55 @@ mod slow {
         lab.boot("plan --check").ok();
     }
 
+    #[test]
+    #[ignore = "needs the lab"]
+    fn a_full_disk_leaves_every_file_whole() {
+        let lab = Lab::up("full-disk", "cp1");
+        lab.sh(
+            "cp1",
+            "mkdir -p /etc/kubernetes; mount -t tmpfs -o size=1m,mode=755 tmpfs /etc/kubernetes",
+        );
+        lab.list("cp1");
+        lab.boot("apply").ok();
+        let files = || {
+            lab.sh(
+                "cp1",
+                "find /etc/kubernetes -type f -exec ls -i {} + -exec sha256sum {} + | sort",
+            )
+        };
+        let fails_cleanly = |cause: &str| {
+            lab.sh("cp1", "! head -c 2M /dev/zero >>/etc/kubernetes/filler");
+            let before = files();
+            lab.boot("apply --yes")
+                .exits(1)
+                .says(cause)
+                .says("No space left on device")
+                .says("the previous files are back")
+                .says("make room");
+            assert_eq!(files(), before);
+            lab.sh(
+                "cp1",
+                "kubectl get --raw /readyz; rm /etc/kubernetes/filler",
+            );
+        };
+
+        lab.append("[kubeadm.cluster.apiServer]\nextraArgs = { event-ttl = \"2h\" }");
+        fails_cleanly("cannot write in /etc/kubernetes/manifests");
+        lab.boot("apply --yes").ok();
+        lab.sh("cp1", "grep -qsa 'event-tt[l]=2h' /proc/[0-9]*/cmdline");
+
+        lab.append("certSANs = [\"api.lab.test\"]");
+        lab.replace("[kubelet]", "[kubelet]\nmaxPods = 77");
+        fails_cleanly("cannot write in /etc/kubernetes/pki");
+        lab.boot("apply --yes").ok();
+        max_pods(&lab, "cp1", "77");
+        eventually("the API server has its new name", 90, || {
+            let ask = "kubectl --tls-server-name api.lab.test get nodes";
+            lab.try_sh("cp1", ask).code == Some(0)
+        });
+        lab.boot("plan --check").ok();
+    }
+
     fn a_worker_that_joins_early_is_still_due(lab: &Lab) {
         lab.replace("[kubelet]", "[kubelet]\nmaxPods = 77");
         lab.boot("node join --target w1").ok();

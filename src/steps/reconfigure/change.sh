@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Changes a member's settings, and puts the previous files back if it does not come back healthy.
-# Follows lib.sh, seal.sh and components.sh. The caller sets:
+# Follows lib.sh, staged.sh, seal.sh and components.sh. The caller sets:
 #   config, kubelet_config  files of kubeadm documents
 #   kubelet                 non-empty to rewrite and restart the kubelet
 #   pods, forced            static pods to rewrite; those to restart even if their manifest stays
@@ -10,6 +10,7 @@
 #   publish, addons         non-empty to update the cluster's ConfigMaps; kubeadm's add-ons to update
 
 boot_previous=$boot_state/previous
+boot_kubelet_files="/var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env /var/lib/kubelet/instance-config.yaml"
 
 boot_generated() {
     for pod in $pods; do echo "$boot_manifests/$pod.yaml"; done
@@ -17,17 +18,27 @@ boot_generated() {
         stem=/etc/kubernetes/pki/$(echo "$name" | sed 's|^etcd-|etcd/|')
         echo "$stem.crt $stem.key"
     done
-    [ -z "$kubelet" ] || echo /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env
+    [ -z "$kubelet" ] || echo "$boot_kubelet_files"
     echo "$moved"
 }
 
-# boot_put_back FOLDER PATH...: restores each path of which FOLDER has a copy.
-boot_put_back() {
+# boot_differing FOLDER PATH...: prints each path that is unlike its copy in FOLDER, if it has one.
+boot_differing() {
     copies=$1
     shift
     for path; do
-        [ ! -e "$copies$path" ] || boot_copy "$copies$path" "$path"
+        [ ! -e "$copies$path" ] || boot_same "$copies$path" "$path" || printf '%s\n' "$path"
     done
+}
+
+# boot_put_back FOLDER PATH...: restores those paths. The others are not written, since the disk may
+# be full. Like boot_staged, it keeps a link and replaces the file that it points to.
+boot_put_back() {
+    boot_differing "$@" | {
+        failed=0
+        while IFS= read -r path; do boot_copy "$1$path" "$(readlink -m -- "$path")" || failed=1; done
+        [ $failed -eq 0 ]
+    }
 }
 
 boot_digest() { sha256sum "$boot_manifests/$1.yaml" 2>/dev/null || true; }
@@ -52,10 +63,27 @@ boot_replace() {
     boot_await "$name" "$stamp"
 }
 
-boot_phase() {
-    kubeadm init phase "$@" >"$boot_run/phase.log" 2>&1 ||
-        boot_fail "kubeadm init phase $1 $2 failed: $({ grep -iv '^to see the stack' "$boot_run/phase.log" || true; } | tail -n 3 | tr '\n' ' ')"
-    cat "$boot_run/phase.log"
+# boot_logged TITLE COMMAND...: runs kubeadm, and makes its last words the cause of a failure.
+boot_logged() {
+    title=$1
+    shift
+    if "$@" >"$boot_run/phase.log" 2>&1; then
+        cat "$boot_run/phase.log"
+    elif grep -E '^@(cause|hint) ' "$boot_run/phase.log"; then
+        echo no-room >>"$boot_run/touched"
+        exit 1
+    else
+        boot_fail "$title failed: $({ grep -iv '^to see the stack' "$boot_run/phase.log" || true; } | tail -n 3 | tr '\n' ' ')"
+    fi
+}
+
+boot_phase() { boot_logged "kubeadm init phase $1 $2" kubeadm init phase "$@"; }
+
+# boot_staged_phase FOLDER ARGUMENT...: for a phase that writes files in FOLDER.
+boot_staged_phase() {
+    written=$1
+    shift
+    boot_logged "kubeadm init phase $1 $2" boot_staged "$written" kubeadm init phase "$@"
 }
 
 boot_kubectl() { kubectl --kubeconfig /etc/kubernetes/admin.conf --server "$server" --request-timeout 30s "$@"; }
@@ -63,8 +91,10 @@ boot_kubectl() { kubectl --kubeconfig /etc/kubernetes/admin.conf --server "$serv
 boot_change() {
     for name in $certificates; do
         stem=/etc/kubernetes/pki/$(echo "$name" | sed 's|^etcd-|etcd/|')
-        rm -f "$stem.crt" "$stem.key"
-        boot_phase certs "$name" --config "$config"
+        # kubeadm keeps a certificate that exists, so the private copy loses it first.
+        # shellcheck disable=SC2016
+        boot_logged "kubeadm init phase certs $name" boot_staged /etc/kubernetes/pki \
+            sh -c 'rm -f "$0.crt" "$0.key" && exec "$@"' "$stem" kubeadm init phase certs "$name" --config "$config"
     done
     for pod in $pods; do
         case $pod in
@@ -72,7 +102,7 @@ boot_change() {
         *) set -- control-plane "${pod#kube-}" ;;
         esac
         echo "$pod" >>"$boot_run/touched"
-        boot_replace "$pod" "$boot_run/stamp" boot_phase "$@" --config "$config"
+        boot_replace "$pod" "$boot_run/stamp" boot_staged_phase "$boot_manifests" "$@" --config "$config"
     done
     if [ -n "$moved" ]; then
         deadline=$(($(date +%s) + 60))
@@ -88,8 +118,9 @@ boot_change() {
         rm -f "$boot_run/kubeconfig"
     fi
     if [ -n "$kubelet" ]; then
+        boot_staged_phase /var/lib/kubelet kubelet-start --config "$kubelet_config"
         echo kubelet >>"$boot_run/touched"
-        boot_phase kubelet-start --config "$kubelet_config"
+        boot_restart restart kubelet
         boot_await_kubelet
     fi
     [ -z "$publish" ] || boot_publish
@@ -162,12 +193,20 @@ boot_kube_proxy() {
 boot_roll_back() {
     echo "@activity putting the previous files back"
     touched=" $(xargs <"$boot_run/touched") "
-    boot_put_back "$boot_state/sealed" "$@"
+    # A change that was cut short may have left files that this run did not reach.
+    # shellcheck disable=SC2086
+    [ -z "$(boot_differing "$boot_previous" $boot_kubelet_files)" ] || touched="$touched kubelet "
+    # One file that cannot be written must not hold up the rest. boot_undo_change names it.
+    boot_put_back "$boot_state/sealed" "$@" || true
     # shellcheck disable=SC2046
-    boot_put_back "$boot_previous" $(boot_generated | grep -v "^$boot_manifests/")
-    case $touched in *" kubelet "*) systemctl restart kubelet && boot_await_kubelet ;; esac
+    boot_put_back "$boot_previous" $(boot_generated | grep -v "^$boot_manifests/") || true
+    case $touched in *" kubelet "*) boot_restart restart kubelet ;; esac
+    [ -z "$kubelet" ] || boot_await_kubelet
     for pod in $pods; do
-        case $touched in *" $pod "*) ;; *) continue ;; esac
+        case $touched in
+        *" $pod "*) ;;
+        *) [ -n "$(boot_differing "$boot_previous" "$boot_manifests/$pod.yaml")" ] || continue ;;
+        esac
         boot_replace "$pod" '' boot_put_back "$boot_previous" "$boot_manifests/$pod.yaml"
     done
     case $touched in *" published "*) exit 1 ;; esac
@@ -176,6 +215,25 @@ boot_roll_back() {
         boot_roll_kube_proxy
         ;;
     esac
+}
+
+# boot_undo_change INPUT...: rolls back, and fails with what then holds. It runs without `set -e`.
+boot_undo_change() {
+    (
+        set -e
+        boot_roll_back "$@"
+    )
+    status=$?
+    remedy="correct cluster.toml"
+    ! grep -qx no-room "$boot_run/touched" || remedy="make room on the disk"
+    # shellcheck disable=SC2046
+    wrong=$({ boot_differing "$boot_state/sealed" "$@" && boot_differing "$boot_previous" $(boot_generated); } | paste -sd ' ' -)
+    [ -z "$wrong" ] || boot_fail "boot could not put these files back: $wrong" \
+        "see that their disk has room, and run the same command again; copies are in $boot_previous and $boot_state/sealed"
+    [ $status -eq 0 ] || boot_fail "the previous files are back, but that did not mend everything" \
+        "$remedy and run the same command again; copies of the previous files are in $boot_previous"
+    [ -n "$resumed" ] || rm -f "$marker"
+    boot_fail "the previous files are back, and this host is healthy again" "$remedy, then run the same command again"
 }
 
 # boot_reconfigure INPUT...: the arguments are the user's files that the components read.
@@ -212,17 +270,7 @@ boot_reconfigure() {
         boot_change
     )
     status=$?
-    if [ $status -ne 0 ]; then
-        (
-            set -e
-            boot_roll_back "$@"
-        )
-        # shellcheck disable=SC2181
-        [ $? -eq 0 ] || boot_fail "the previous files are back, but that did not mend everything" \
-            "correct cluster.toml and run the same command again; copies of the previous files are in $boot_previous"
-        [ -n "$resumed" ] || rm -f "$marker"
-        boot_fail "the previous files are back, and this host is healthy again" "correct cluster.toml, then run the same command again"
-    fi
+    [ $status -eq 0 ] || boot_undo_change "$@"
     set -e
     for path in $(boot_generated); do [ ! -e "$path" ] || sync -- "$path"; done
 }

@@ -15,13 +15,42 @@ boot_pids() {
     done
 }
 
-# boot_probe NAME: the URL at which the kubelet checks a static pod.
+# boot_probe NAME: the URL at which the kubelet checks a static pod's container of the same name.
+# A patch may add containers and ports, and a container's name may follow its probes.
 boot_probe() {
-    awk '$1 == "host:" { host = $2; gsub(/[\047"]/, "", host) }
-        $1 == "scheme:" { scheme = tolower($2) }
-        ($1 == "port:" || $2 == "containerPort:") && $NF ~ /^[0-9]+$/ { port = $NF }
-        $1 == "path:" && ($2 == "/readyz" || !path && $2 ~ /^\/(health|livez)/) { path = $2 }
-        END { print scheme "://" (host ~ /:/ ? "[" host "]" : host) ":" port path }' "$boot_manifests/$1.yaml"
+    awk -v pod="$1" '
+        /^ *(#|$)/ { next }
+        {
+            match($0, /^ */); margin = RLENGTH
+            match($0, /^ *(- +)?/); depth = RLENGTH
+            item = depth > margin
+            key = item ? $2 : $1
+            value = item ? $3 : $2
+            gsub(/[\047"]/, "", value)
+        }
+        inside && (margin < list || margin == list && !item) { inside = 0 }
+        !n && key == "containers:" { inside = 1; list = margin; next }
+        !inside { next }
+        item && (!n || margin == dash) { n++; dash = margin; fields = depth }
+        depth == fields { section = key; if (key == "name:" && value == pod) own = n; next }
+        section == "ports:" && item { ports++; owner[ports] = n }
+        section == "ports:" { entry[ports, key] = value }
+        section ~ /Probe:$/ { probe[n, section, key] = value }
+        END {
+            split("readinessProbe: livenessProbe: startupProbe:", kinds, " ")
+            for (k = 1; k <= 3 && !path; k++) path = probe[own, kind = kinds[k], "path:"]
+            port = probe[own, kind, "port:"]
+            for (p = 1; p <= ports; p++)
+                if (owner[p] == own && entry[p, "name:"] == port) port = entry[p, "containerPort:"]
+            if (!path || port !~ /^[0-9]+$/) {
+                print "@cause " FILENAME " has no HTTP probe for the container " pod | "cat >&2"
+                exit 1
+            }
+            host = probe[own, kind, "host:"]
+            if (!host) host = "127.0.0.1"
+            scheme = probe[own, kind, "scheme:"] == "HTTPS" ? "https" : "http"
+            print scheme "://" (host ~ /:/ ? "[" host "]" : host) ":" port path
+        }' "$boot_manifests/$1.yaml"
 }
 
 boot_alive() {

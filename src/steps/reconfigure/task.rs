@@ -10,7 +10,7 @@ use super::{COMPONENTS, Part, SEAL, Settings, UNFINISHED, for_kubelet, sealed_fi
 use crate::engine::{Cluster, Context, Session, Task};
 use crate::error::{Error, Result};
 use crate::event::Change;
-use crate::host::{Record, Script, etcd};
+use crate::host::{Record, STAGED_FUNCTIONS, Script, etcd};
 use crate::kube::{items, text};
 use crate::shell::{emit, join, quote};
 use crate::steps::pending;
@@ -109,7 +109,7 @@ impl Reconfigure {
             ..record.clone()
         };
         let body = format!(
-            "{SEAL}\n{COMPONENTS}\n{functions}\n{variables}
+            "{STAGED_FUNCTIONS}\n{SEAL}\n{COMPONENTS}\n{functions}\n{variables}
             trap 'rm -f $config $kubelet_config' EXIT
             {all} | boot_write $config 600
             {kubelet} | boot_write $kubelet_config 600

@@ -1,0 +1,17 @@
+//! The hosts' shell functions, under a plain `sh` and on temporary files.
+#![cfg(target_os = "linux")]
+
+mod probe;
+mod roll_back;
+
+use std::path::Path;
+use std::process::Command;
+
+/// What `script` prints in `folder`, and whether it succeeded.
+fn sh(folder: &Path, script: &str) -> (String, bool) {
+    let mut sh = Command::new("sh");
+    let output = sh.args(["-ec", script]).current_dir(folder).output();
+    let output = output.unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    (printed.trim().to_owned(), output.status.success())
+}

@@ -1,0 +1,45 @@
+//! A change that fails writes back only what differs, and claims only what it has compared.
+
+const FUNCTIONS: &str = concat!(
+    include_str!("../../src/host/sh/staged.sh"),
+    include_str!("../../src/steps/reconfigure/change.sh"),
+);
+
+/// Two generated files, and stand-ins for all that would touch a host.
+const HOST: &str = r#"
+    boot_manifests=$PWD/manifests moved="$PWD/a $PWD/b"
+    mkdir -p pending
+    echo old >a
+    echo old >b
+    kubeadm() { :; }
+    boot_fail() { echo "$1" && exit 1; }
+    boot_write() { cat >"$1"; }
+    boot_copy() {
+        case $2 in "$PWD"/?) echo "writes ${2##*/}" && [ -z "$full" ] || return 1 ;; esac
+        mkdir -p "${2%/*}" && cp "$1" "$2"
+    }
+    boot_change() { echo new >b && false; }
+"#;
+
+fn failed_change(setting: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let script =
+        format!("boot_state=$PWD boot_run=$PWD {setting}\n{FUNCTIONS}\n{HOST}\nboot_reconfigure");
+    let (printed, succeeded) = crate::sh(folder.path(), &script);
+    assert!(!succeeded);
+    printed
+}
+
+#[test]
+fn a_file_that_is_right_is_not_written() {
+    let said = failed_change("");
+    assert!(said.contains("writes b") && !said.contains("writes a"));
+    assert!(said.contains("the previous files are back"), "{said}");
+}
+
+#[test]
+fn a_file_that_could_not_be_put_back_is_named() {
+    let said = failed_change("full=yes");
+    assert!(said.contains("could not put") && said.ends_with("/b"));
+    assert!(!said.contains("are back"), "{said}");
+}

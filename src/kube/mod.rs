@@ -10,6 +10,7 @@ mod objects;
 mod removed;
 mod run;
 mod secret;
+mod servers;
 mod tokens;
 mod watch;
 
@@ -22,7 +23,6 @@ use k8s_openapi::api::core::v1::Node;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
 pub use dns::{DnsPod, DnsPods};
 pub use helm::{Chart, ChartSource, KEEP, Release};
@@ -34,20 +34,19 @@ pub use tokens::JoinTokens;
 pub use watch::is_ready;
 
 use self::run::{Call, Place};
+use self::servers::Servers;
 use crate::error::{Error, Result};
 use crate::ssh;
 
 /// For one request to the API.
 const LIMIT: Duration = Duration::from_secs(30);
-/// With the watcher, this stays within sshd's default of ten channels.
-const MAX_PROCESSES: usize = 4;
 
 /// Clones share one node watcher and one limit on processes.
 #[derive(Clone)]
 pub struct Kube {
     place: Arc<Place>,
     helm_env: Arc<[(String, String)]>,
-    turns: Arc<Semaphore>,
+    servers: Servers,
     watcher: Arc<watch::Watcher>,
 }
 
@@ -65,10 +64,11 @@ impl Kube {
     }
 
     fn new(place: Place) -> Self {
+        let place = Arc::new(place);
         Self {
-            place: Arc::new(place),
+            servers: Servers::new(Arc::clone(&place)),
+            place,
             helm_env: Arc::default(),
-            turns: Arc::new(Semaphore::new(MAX_PROCESSES)),
             watcher: Arc::default(),
         }
     }
@@ -76,6 +76,15 @@ impl Kube {
     /// Proxy variables for helm's downloads.
     pub fn with_helm_env(mut self, env: Vec<(String, String)>) -> Self {
         self.helm_env = env.into();
+        self
+    }
+
+    /// Other control planes, for the calls that this one cannot serve. Clones of `self` share what
+    /// they learn about which one answers, but those without fallbacks keep to their own server.
+    pub(crate) fn with_fallbacks(mut self, others: Vec<Kube>) -> Kube {
+        for other in others {
+            self.servers.extend(other.servers);
+        }
         self
     }
 

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -36,6 +37,8 @@ pub const TRANSIENT: &[&str] = &[
     // A server that has just started refuses everyone until it has read the RBAC rules.
     "User \"kubernetes-admin\" cannot",
 ];
+/// What kubectl says of a server that hangs. The request may have had its effect.
+const SILENT: &[&str] = &["Unable to connect to the server", "Client.Timeout exceeded"];
 const PAUSES_MS: [u64; 5] = [250, 500, 1000, 2000, 3000];
 /// Lets a program report its own timeout, which says more than ours.
 const GRACE: Duration = Duration::from_secs(5);
@@ -63,6 +66,17 @@ pub struct Call {
     pub setup: String,
     /// Text to keep out of errors.
     pub secrets: Vec<String>,
+}
+
+/// What one server's output means for the call.
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    /// It stands, be it a success or not.
+    Answered,
+    /// Another server may do better, and so may this one after a pause.
+    Passing,
+    /// Only another server is worth asking.
+    Unserved,
 }
 
 impl Call {
@@ -109,6 +123,33 @@ impl Call {
         self
     }
 
+    /// Whether it may run again after an attempt whose effect is unknown.
+    fn is_repeatable(&self) -> bool {
+        TRANSIENT.iter().all(|text| self.retry_on.contains(text))
+    }
+
+    fn verdict(&self, address: &str, output: &Output) -> Verdict {
+        let lines = || output.stderr.lines().filter(|line| !is_noise(line));
+        let has = |line: &str, texts: &[&str]| texts.iter().any(|text| line.contains(text));
+        // A command of many requests may be refused halfway, or may relay another's refusal.
+        let never_began = |line: &str| {
+            has(line, REFUSED)
+                && line.contains(address)
+                && output.stdout.is_empty()
+                && (self.program != "helm" || line.contains("cluster unreachable"))
+        };
+        if output.status == 0 {
+            Verdict::Answered
+        } else if lines().any(|line| has(line, &self.retry_on)) {
+            Verdict::Passing
+        } else if lines().any(|line| never_began(line) || self.is_repeatable() && has(line, SILENT))
+        {
+            Verdict::Unserved
+        } else {
+            Verdict::Answered
+        }
+    }
+
     fn shown(&self) -> String {
         format!("{} {}", self.program, shell::join(&self.args))
     }
@@ -146,6 +187,18 @@ pub fn is_noise(line: &str) -> bool {
 }
 
 impl Place {
+    /// The server as its clients' errors name it, or the path of its kubeconfig.
+    pub(super) fn address(&self) -> String {
+        match self {
+            Self::Host { server, .. } => server.trim_start_matches("https://").to_owned(),
+            Self::Local { kubeconfig } => kubeconfig.display().to_string(),
+        }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        matches!(self, Self::Host { connection, .. } if connection.is_closed())
+    }
+
     /// Shell that prepares for `program`, and the start of its command line.
     pub fn launch(&self, program: &str) -> (String, String) {
         match self {
@@ -187,7 +240,13 @@ impl Place {
         }
         let feed = call.stdin.as_ref().map(|bytes| shell::emit(bytes) + " | ");
         let (feed, args) = (feed.unwrap_or_default(), shell::join(&call.args));
-        format!("{script}{}\n{feed}{command} {args} \"$@\"\n", call.setup)
+        script += &format!("{}\n", call.setup);
+        if call.program == "helm" && matches!(self, Self::Host { .. }) {
+            // The setup may name a proxy, and cannot know which server the call ends up at.
+            let address = shell::quote(self.address());
+            script += &format!("export NO_PROXY=\"${{NO_PROXY:-$no_proxy}}\",{address}\n");
+        }
+        format!("{script}{feed}{command} {args} \"$@\"\n")
     }
 
     async fn run(&self, call: &Call) -> Result<Output> {
@@ -242,17 +301,46 @@ async fn run_here(script: &str, limit: Duration) -> Result<Output> {
 impl Kube {
     /// The last attempt's output, whatever its status.
     pub(super) async fn attempt(&self, call: &Call) -> Result<Output> {
+        (self.attempt_by(call, |place| async move { place.run(call).await })).await
+    }
+
+    /// Asks each server in turn, and pauses only once all have been asked.
+    async fn attempt_by<F: Future<Output = Result<Output>>>(
+        &self,
+        call: &Call,
+        run: impl Fn(Arc<Place>) -> F,
+    ) -> Result<Output> {
         let mut pauses = PAUSES_MS.into_iter();
+        let mut round = self.servers.in_order();
+        let mut last = Err(Error::failed("no control plane serves the API"));
         loop {
-            let turn = self.turns.acquire().await;
-            let output = self.place.run(call).await?;
-            drop(turn);
-            let passing = |line: &str| call.retry_on.iter().any(|text| line.contains(text));
-            let again = output.stderr.lines().any(|l| !is_noise(l) && passing(l));
-            match pauses.next().filter(|_| output.status != 0 && again) {
-                Some(pause) => tokio::time::sleep(Duration::from_millis(pause)).await,
-                None => return Ok(output),
+            let mut again = Vec::new();
+            for server in round {
+                let turn = server.turns.acquire().await;
+                let ran = run(Arc::clone(&server.place)).await;
+                drop(turn);
+                let address = server.place.address();
+                let verdict = ran.as_ref().map(|output| call.verdict(&address, output));
+                if matches!(verdict, Ok(Verdict::Answered)) {
+                    self.servers.answered(&server);
+                    return ran;
+                }
+                self.servers.failed(&server);
+                match verdict {
+                    Err(_) if !call.is_repeatable() => return ran,
+                    Ok(Verdict::Passing) => again.push(server),
+                    _ => {}
+                }
+                // While some server still speaks, its words tell more than another's lost link.
+                if ran.is_ok() || again.is_empty() {
+                    last = ran;
+                }
             }
+            match pauses.next().filter(|_| !again.is_empty()) {
+                Some(pause) => tokio::time::sleep(Duration::from_millis(pause)).await,
+                None => return last,
+            }
+            round = again;
         }
     }
 
@@ -285,6 +373,73 @@ mod tests {
         let error = kube.succeed(&Call::new("no-such-helm", &[])).await;
         let error = error.unwrap_err();
         assert_eq!(error.message, "no-such-helm is not installed here");
+    }
+
+    fn three() -> Kube {
+        let [first, others @ ..] = ["cp1", "cp2", "cp3"].map(|name| Kube::local(name.as_ref()));
+        first.with_fallbacks(others.into())
+    }
+
+    /// The servers that `call` goes to, and whether it succeeds. `ends` has what each server writes
+    /// to stderr: nothing for a success, and `link` for a lost link.
+    async fn asked(kube: &Kube, call: &Call, ends: [&str; 3]) -> (String, bool) {
+        let asked = std::cell::RefCell::new(String::new());
+        let run = |place: Arc<Place>| {
+            let number = place.address().replace("cp", "");
+            asked.borrow_mut().push_str(&number);
+            std::future::ready(match ends[number.parse::<usize>().unwrap() - 1] {
+                "link" => Err(Error::link("lost the link")),
+                said => Ok(Output {
+                    status: i32::from(!said.is_empty()),
+                    stdout: String::new(),
+                    stderr: said.into(),
+                }),
+            })
+        };
+        let ended = kube.attempt_by(call, run).await;
+        (asked.take(), ended.is_ok_and(|output| output.status == 0))
+    }
+
+    const CP1_REFUSES: &str = "The connection to the server cp1 was refused";
+
+    #[tokio::test]
+    async fn a_call_moves_on_with_no_pause_and_the_next_starts_there() {
+        let (kube, get) = (three(), Call::kubectl(&["get"]));
+        assert_eq!(asked(&kube, &get, [""; 3]).await, ("1".into(), true));
+        let ends = [CP1_REFUSES, "link", ""];
+        let at_once = futures::FutureExt::now_or_never(asked(&kube, &get, ends));
+        assert_eq!(at_once, Some(("123".into(), true)));
+        assert_eq!(asked(&kube, &get, ends).await, ("3".into(), true));
+    }
+
+    #[tokio::test]
+    async fn a_call_moves_on_only_where_that_is_safe_and_may_help() {
+        let get = Call::kubectl(&["get"]);
+        let create = Call::kubectl(&["create"]).retry_on(REFUSED);
+        let once = Call::kubectl(&["exec"]).retry_on(&[]);
+        let helm = Call::new("helm", &["upgrade"]).retry_on(&[]);
+        let hangs = "Unable to connect to the server: context deadline exceeded";
+        for (call, said, servers) in [
+            (&get, hangs, "12"),
+            (&get, "Error from server (NotFound)", "1"),
+            (&create, CP1_REFUSES, "12"),
+            (&create, hangs, "1"),
+            (&create, "link", "1"),
+            (&once, CP1_REFUSES, "12"),
+            (&once, "dial tcp 10.0.0.9:80: connection refused", "1"),
+            (&helm, "cluster unreachable: cp1: connection refused", "12"),
+            (&helm, "UPGRADE FAILED: cp1: connection refused", "1"),
+        ] {
+            let (asked, _) = asked(&three(), call, [said, "", ""]).await;
+            assert_eq!(asked, servers, "{}: {said}", call.title());
+        }
+    }
+
+    #[tokio::test]
+    async fn a_lost_link_is_tried_once() {
+        let get = Call::kubectl(&["get"]);
+        let ended = asked(&three(), &get, ["link"; 3]).await;
+        assert_eq!(ended, ("123".into(), false));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
@@ -14,6 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Kube;
 use super::run::Place;
+use super::servers::Servers;
 use crate::error::{Cause, Error, Kind, Result};
 use crate::local::held;
 
@@ -28,36 +29,53 @@ struct Seen {
     ended: Option<Error>,
 }
 
+struct Running {
+    seen: watch::Receiver<Seen>,
+    /// The task reads it before each round, since control planes may join while it runs.
+    servers: watch::Sender<Servers>,
+    _stop: DropGuard,
+}
+
 /// Dropping it stops the task, and so kubectl.
 #[derive(Default)]
-pub struct Watcher(Mutex<Option<(watch::Receiver<Seen>, DropGuard)>>);
+pub struct Watcher(Mutex<Option<Running>>);
 
 impl Watcher {
-    fn subscribe(&self, place: &Arc<Place>) -> watch::Receiver<Seen> {
+    fn subscribe(&self, servers: &Servers) -> watch::Receiver<Seen> {
         let mut running = held(&self.0);
-        running.take_if(|(seen, _)| seen.borrow().ended.is_some());
-        let (seen, _) = running.get_or_insert_with(|| {
-            let (sender, receiver) = watch::channel(Seen::default());
+        running.take_if(|running| running.seen.borrow().ended.is_some());
+        let running = running.get_or_insert_with(|| {
+            let (sender, seen) = watch::channel(Seen::default());
+            let (servers, latest) = watch::channel(servers.clone());
             let stop = CancellationToken::new();
-            let task = keep_watching(Arc::clone(place), sender);
+            let task = keep_watching(latest, sender);
             tokio::spawn(stop.clone().run_until_cancelled_owned(task));
-            (receiver, stop.drop_guard())
+            Running {
+                seen,
+                servers,
+                _stop: stop.drop_guard(),
+            }
         });
-        seen.clone()
+        if servers.has_fallbacks() {
+            running.servers.send_replace(servers.clone());
+        }
+        running.seen.clone()
     }
 }
 
-async fn keep_watching(place: Arc<Place>, seen: watch::Sender<Seen>) {
+/// Watches through each server in turn, until every link is lost.
+async fn keep_watching(servers: watch::Receiver<Servers>, seen: watch::Sender<Seen>) {
     loop {
-        let ended = watch_once(&place, &seen).await.err();
-        let ended = ended.filter(|error| error.kind == Kind::Link);
-        let last = ended.is_some();
-        // The next watch starts with every node, and says nothing of those deleted meanwhile.
-        seen.send_replace(Seen {
-            nodes: BTreeMap::new(),
-            ended,
-        });
-        if last {
+        let round = servers.borrow().in_order();
+        let mut lost = Vec::new();
+        for server in &round {
+            let ended = watch_once(&server.place, &seen).await.err();
+            lost.extend(ended.filter(|error| error.kind == Kind::Link));
+            // The next watch starts with every node, and says nothing of those deleted meanwhile.
+            seen.send_replace(Seen::default());
+        }
+        if lost.len() >= servers.borrow().in_order().len() {
+            seen.send_modify(|seen| seen.ended = lost.into_iter().next());
             return;
         }
         tokio::time::sleep(RESTART_PAUSE).await;
@@ -124,7 +142,7 @@ impl Kube {
         limit: Duration,
         test: impl Fn(&Node) -> bool + Send,
     ) -> Result<Node> {
-        let mut seen = self.watcher.subscribe(&self.place);
+        let mut seen = self.watcher.subscribe(&self.servers);
         let deadline = tokio::time::Instant::now() + limit;
         loop {
             {

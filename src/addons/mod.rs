@@ -31,7 +31,6 @@ use serde_json::{Value, json};
 pub use apply::apply;
 pub use load::{available, load};
 pub use plan::{Plan, plan};
-pub(crate) use prune::Prune;
 pub use record::{Applied, applied};
 pub use wait::{obstacles_on, wait};
 

@@ -18,6 +18,12 @@ struct Server {
     helm_env: Vec<(String, String)>,
 }
 
+impl Server {
+    async fn kube(&self) -> Result<Kube> {
+        self.machine.kube(&self.url, &self.helm_env).await
+    }
+}
+
 #[derive(Clone, Default)]
 enum State {
     #[default]
@@ -73,13 +79,21 @@ impl Api {
         matches!(*self.state.borrow(), State::Served(_) | State::Hosted(_))
     }
 
-    /// Waits for the API. The steps that bring it up have the deadlines.
+    /// Waits for the API. The steps that bring it up have the deadlines. A call that one control
+    /// plane cannot serve moves to the next.
     pub async fn kube(&self) -> Result<Kube> {
         if let State::Hosted(kube) = self.settled().await {
             return Ok(kube);
         }
-        let server = self.server().await?;
-        server.machine.kube(&server.url, &server.helm_env).await
+        let first = self.server().await?.kube().await?;
+        let mut others = Vec::new();
+        if let State::Served(servers) = self.settled().await {
+            // Dialling a control plane that is down would hold up every call.
+            for server in servers.iter().filter(|own| own.machine.is_connected()) {
+                others.extend(server.kube().await);
+            }
+        }
+        Ok(first.with_fallbacks(others))
     }
 
     pub(crate) async fn nodes_by_name(&self) -> Result<BTreeMap<String, Node>> {

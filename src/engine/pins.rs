@@ -11,10 +11,10 @@ use crate::config::{Config, Lock};
 use crate::error::{Error, Result};
 use crate::host::{Facts, Remote, Script};
 use crate::local::held;
-use crate::shell::quote;
+use crate::shell::join;
 
 /// How long a host defers to another that is already fetching, which may have no way out.
-const TURN: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Pins {
     lock: Mutex<Lock>,
@@ -39,7 +39,7 @@ impl Pins {
         if let Some(digests) = all() {
             return Ok(digests);
         }
-        let _turn = tokio::time::timeout(TURN, self.fetching.lock()).await;
+        let _fetching = tokio::time::timeout(PATIENCE, self.fetching.lock()).await;
         let cluster = &session.run.cluster;
         let missing: Vec<&Download> = (wanted.iter().copied())
             .filter(|download| self.known(download).is_none())
@@ -98,18 +98,8 @@ pub async fn fetch_texts(
     if urls.is_empty() {
         return Ok(Vec::new());
     }
-    // Before packages.install, a minimal host may have only wget.
-    let mut body = "get() {
-        if command -v curl >/dev/null; then curl -fsSL --retry 1 -m 15 --max-filesize 1000000 -- \"$2\"
-        else wget -nv --tries=2 --timeout=15 -O - -- \"$2\"; fi
-    }
-    one() { text=$(get \"$@\") || { echo \"$2\" >&2; exit 1; }; printf '%s\\n' \"$text\" | sed \"s/^/$1 /\"; }
-    "
-    .to_owned();
-    for (index, url) in urls.iter().enumerate() {
-        body += &format!("one {index} {} & jobs=\"${{jobs-}} $!\"\n", quote(url));
-    }
-    body += "for job in $jobs; do wait $job || failed=1; done; exit ${failed-0}";
+    let functions = include_str!("../host/sh/texts.sh");
+    let body = format!("{functions}\nboot_fetch_texts {}", join(urls));
     let script = Script::new(format!("curl {}", urls[0]), body).with_env(&proxy_env(config, facts));
     let output = remote.read(&script).await.map_err(|error| {
         error.within("cannot fetch release information").with_hint(

@@ -316,7 +316,7 @@ impl Kube {
         loop {
             let mut again = Vec::new();
             for server in round {
-                let turn = server.turns.acquire().await;
+                let turn = server.processes.acquire().await;
                 let ran = run(Arc::clone(&server.place)).await;
                 drop(turn);
                 let address = server.place.address();

@@ -13,7 +13,7 @@ const MAX_PROCESSES: usize = 4;
 #[derive(Clone)]
 pub(super) struct Server {
     pub place: Arc<Place>,
-    pub turns: Arc<Semaphore>,
+    pub processes: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
@@ -27,9 +27,9 @@ pub(super) struct Servers {
 
 impl Servers {
     pub fn new(place: Arc<Place>) -> Self {
-        let turns = Arc::new(Semaphore::new(MAX_PROCESSES));
+        let processes = Arc::new(Semaphore::new(MAX_PROCESSES));
         Self {
-            all: vec![Server { place, turns }],
+            all: vec![Server { place, processes }],
             preferred: Arc::default(),
         }
     }

@@ -11,7 +11,7 @@ use super::reconfigure::{COMPONENTS, Part, Settings};
 use crate::engine::{Action, Context, Definition, File, Impact, Problem, Resource, Session, Task};
 use crate::error::{Error, Result};
 use crate::event::Change;
-use crate::host::{InForce, Script, etcd};
+use crate::host::{InForce, STAGED_FUNCTIONS, Script, etcd};
 use crate::pki::Certificate;
 use crate::shell::emit;
 use crate::template::to_yaml;
@@ -30,6 +30,7 @@ pub(super) const STEPS: &[Definition] = &[
     .impact(Impact::Restart),
 ];
 
+const FUNCTIONS: &str = include_str!("certificates.sh");
 /// Marks a host whose kubelet has yet to get its new certificate, and restart.
 pub const UNFINISHED: &str = "certificates";
 /// Likewise for the static pods.
@@ -90,11 +91,7 @@ fn renew(context: &Context) -> Result<Vec<Resource>> {
         let mut documents = Settings::wanted(context).for_phases(context);
         documents[1]["kubernetesVersion"] = format!("v{}", record.kubernetes).into();
         let body = format!(
-            "{}config=/run/boot/kubeadm.yaml
-            trap 'rm -f $config' EXIT
-            {} | boot_write $config 600
-            kubeadm certs renew all --config $config
-            find /etc/kubernetes -type f -exec sync {{}} +",
+            "{STAGED_FUNCTIONS}\n{FUNCTIONS}\n{}{} | boot_renew_certificates",
             mark(PODS_UNFINISHED),
             emit(to_yaml(&documents[..2])),
         );
@@ -124,18 +121,8 @@ fn restart(context: &Context) -> Result<Vec<Resource>> {
         parts.clear();
     }
     let names: Vec<&str> = parts.iter().map(|part| part.name).collect();
-    // etcd reads its certificates for each connection, and restarting a healthy one may cost quorum.
     let body = format!(
-        "{COMPONENTS}\n{gateway}
-        systemctl is-active --quiet kubelet || systemctl restart kubelet
-        boot_await_kubelet
-        for pod in {}; do
-            if [ $pod = etcd ] && boot_etcd /health -m 8 | grep -q '\"health\":\"true\"'; then continue; fi
-            echo \"@activity restarting $pod\"
-            boot_retire $pod 0 $(boot_pids $pod)
-            boot_await $pod
-        done
-        rm -f {} {}",
+        "{COMPONENTS}\n{gateway}\n{FUNCTIONS}\nboot_reread_certificates {}\nrm -f {} {}",
         names.join(" "),
         pending(PODS_UNFINISHED),
         pending(UNFINISHED),

@@ -66,14 +66,6 @@ pub(super) fn for_version(context: &Context) -> Result<Vec<Resource>> {
 
 fn by_ctr_script(context: &Context) -> String {
     let socket = cri::socket(context);
-    let ctr = join([
-        "ctr",
-        "-a",
-        socket.trim_start_matches("unix://"),
-        "-n",
-        "k8s.io",
-        "images",
-    ]);
     let wanted = if context.is_control_plane() {
         "."
     } else {
@@ -83,27 +75,12 @@ fn by_ctr_script(context: &Context) -> String {
     // a member's has yet to learn of a proxy that came with the upgrade.
     let snapshotter = cri::snapshotter(context);
     let by_daemon = snapshotter == "overlayfs" && !context.facts.is_member();
-    let local = if by_daemon { "" } else { "--local " };
     format!(
-        r#"pull() {{
-            {ctr} pull {local}--skip-metadata --hosts-dir {hosts} --snapshotter {snapshotter} "$1" >/dev/null
-        }}
-        images=$(kubeadm config images list --config {CONFIG})
-        present=$({ctr} check --quiet)
-        for image in $(echo "$images" | grep -E '{wanted}' | grep -vxF "${{present:-none}}"); do
-            echo "pulling $image"
-            pull "$image" &
-            jobs="${{jobs-}} $!=$image"
-        done
-        for image in {network}; do
-            pull "$image" || echo "leaving $image to the kubelet" &
-        done
-        for job in ${{jobs-}}; do wait "${{job%%=*}}" || again="${{again-}} ${{job#*=}}"; done
-        wait
-        # ctr does not try again. One at a time suits a slow host, and a registry that a whole fleet is asking.
-        for image in ${{again-}}; do
-            pull "$image" || {{ sleep 4; pull "$image"; }} || boot_fail "cannot pull $image"
-        done"#,
+        "{functions}\nsocket={socket} hosts={hosts} snapshotter={snapshotter} by_client={by_client}
+        boot_pull_images {CONFIG} '{wanted}' {network}",
+        functions = include_str!("images.sh"),
+        socket = quote(socket.trim_start_matches("unix://")),
+        by_client = if by_daemon { "" } else { "yes" },
         network = join(network_images(context)),
         hosts = cri::registries::FOLDER,
         snapshotter = quote(snapshotter),

@@ -75,17 +75,8 @@ fn pause(context: &Context) -> Result<Vec<Resource>> {
     let Some(Updates { unit, .. }) = family.map(Family::updates) else {
         return Ok(Vec::new());
     };
-    // One that waits for boot's lock is in the state start-pre.
-    let body = format!(
-        r#"deadline=$(($(date +%s) + {seconds}))
-        while [ "$(systemctl show -p SubState --value {unit})" = start ]; do
-            echo "@activity waiting for {unit} to finish"
-            [ "$(date +%s)" -lt $deadline ] ||
-                boot_fail "{unit} is still running after {seconds} seconds" "let it finish, then run the same command again"
-            sleep 2
-        done"#,
-        seconds = UPDATE_WAIT.as_secs(),
-    );
+    let (functions, seconds) = (include_str!("os_updates.sh"), UPDATE_WAIT.as_secs());
+    let body = format!("{functions}\nboot_await_update {unit} {seconds}");
     let summary = "hold back updates and reboots until this run ends";
     let script = Script::new(summary, body).within(UPDATE_WAIT + Duration::from_secs(60));
     Ok(vec![Action::new(summary, script).into()])

@@ -137,7 +137,7 @@ impl<'a> Window<'a> {
     /// Lets no further host in. The run stops once those in the window are back, since stopping
     /// them half-way would leave more nodes out of service.
     pub fn halt(&self, reason: String) {
-        self.update(|state| drop(state.halted.get_or_insert(reason)));
+        self.update(|state| state.halted = state.halted.take().or(Some(reason)));
     }
 
     /// Fails once the window is halted. A control plane that is `down` is still repaired, since

@@ -33,22 +33,22 @@ pub fn check_removal(roll: &[(Member, bool)], leaving: &Member) -> Result<()> {
         .with_hint("bring them back, or remove them first with `boot node remove NAME --dead`; if most are lost for good, use `boot etcd restore FILE`"))
 }
 
-/// Removes `leaving` by way of `witness`, a member that stays, and confirms that it is gone.
-pub async fn remove(witness: &Remote, leaving: &Member) -> Result<()> {
+/// Removes `leaving` through `staying`, another member, and confirms that it is gone.
+pub async fn remove(staying: &Remote, leaving: &Member) -> Result<()> {
     let began = Instant::now();
     loop {
         let attempt = async {
-            let roll = roll_call(witness).await?;
+            let roll = roll_call(staying).await?;
             if roll.iter().all(|(member, _)| member.id != leaving.id) {
                 return Ok(());
             }
             check_removal(&roll, leaving)?;
             let request = json!({ "ID": leaving.id.to_string() });
-            witness
+            staying
                 .report
                 .command(format!("etcd member remove {:x}", leaving.id));
-            call(witness, "/v3/cluster/member/remove", &request).await?;
-            match members(witness).await?.iter().any(|m| m.id == leaving.id) {
+            call(staying, "/v3/cluster/member/remove", &request).await?;
+            match members(staying).await?.iter().any(|m| m.id == leaving.id) {
                 true => Err(Error::failed("etcd still lists it")),
                 false => Ok(()),
             }
@@ -68,25 +68,25 @@ pub async fn remove(witness: &Remote, leaving: &Member) -> Result<()> {
 /// Clears the way for a host without etcd data that is about to join as `name` at `address`.
 /// A member that never started stays if it is that of the host's `own_attempt`, which kubeadm reuses.
 pub async fn remove_stale(
-    witness: &Remote,
+    staying: &Remote,
     folder: &Folder,
     (name, address): (&str, Option<IpAddr>),
     own_attempt: bool,
 ) -> Result<()> {
     let stale = |m: &Member| m.is(name, address) && !(own_attempt && m.name.is_empty());
-    if !members(witness).await?.iter().any(stale) {
+    if !members(staying).await?.iter().any(stale) {
         return Ok(());
     }
-    let roll = roll_call(witness).await?;
+    let roll = roll_call(staying).await?;
     for (member, healthy) in roll.iter().filter(|(member, _)| stale(member)) {
         if *healthy {
             let message = format!("the etcd member {} runs on another host", member.label());
             return Err(Error::failed(message).with_hint("give this host another name or address"));
         }
         check_removal(&roll, member)?;
-        safety_snapshot(folder, witness, &format!("rejoin-{name}")).await?;
-        remove(witness, member).await?;
-        (witness.report).notice(format!("removed the stale etcd member {}", member.label()));
+        safety_snapshot(folder, staying, &format!("rejoin-{name}")).await?;
+        remove(staying, member).await?;
+        (staying.report).notice(format!("removed the stale etcd member {}", member.label()));
     }
     Ok(())
 }

@@ -148,19 +148,9 @@ fn revive(context: &Context) -> Action {
     let settings = settings(context);
     let root = settings["root"].as_str().unwrap_or("/var/lib/containerd");
     let store = quote(format!("{root}/io.containerd.metadata.v1.bolt/meta.db"));
-    // Only its own word counts: one that is slow to answer is left alone.
-    let whole = format!(
-        r"! timeout 20 ctr -a {CONTAINERD_SOCKET} plugins ls 2>&1 | grep -Eq '^io\.containerd\.grpc\.v1 +cri .* error|unknown service'"
-    );
-    let body = format!(
-        "if {whole}; then exit 0; fi
-        # An empty database has four pages. A shorter one never held anything, and can never be opened.
-        [ ! -f {store} ] || find {store} -size -16384c -delete
-        boot_restart restart {NAME}
-        if {whole}; then exit 0; fi
-        journalctl --no-pager -o cat -n 200 -u {NAME} | grep 'failed to load plugin' | tail -n 1
-        boot_fail 'containerd runs, but its CRI plugin does not' 'check the free space in /var/lib, and [containerd.config]'"
-    );
+    let functions = include_str!("containerd.sh");
+    let whole = format!("{functions}\nboot_cri_is_loaded {CONTAINERD_SOCKET}");
+    let body = format!("{functions}\nboot_revive_containerd {CONTAINERD_SOCKET} {store}");
     let script = Script::new("systemctl restart containerd", body);
     Action::new("restart containerd (its CRI plugin failed)", script).unless(whole)
 }

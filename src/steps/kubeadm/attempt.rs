@@ -108,7 +108,7 @@ impl Attempt {
             .map(|work| format!(": >{}\n", pending(work)));
         let body = format!(
             "{FUNCTIONS}\n{SEAL}
-            boot_succeeded() {{ boot_seal {sealed}; }}
+            boot_succeeded() {{ boot_keep_last_good {sealed}; }}
             echo {verb} | boot_write /var/lib/boot/attempt 600
             {record}
             {owed}

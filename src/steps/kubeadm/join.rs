@@ -97,9 +97,9 @@ impl Task for Join {
         )
         .await?;
         if self.lacks_etcd {
-            let witness = run.api.machine().await?.remote().await?;
+            let member = run.api.machine().await?.remote().await?;
             let own = (record.name.as_str(), Some(session.node.address));
-            etcd::remove_stale(&witness, &run.cluster.folder, own, self.etcd_added).await?;
+            etcd::remove_stale(&member, &run.cluster.folder, own, self.etcd_added).await?;
         }
         if self.maybe_registered {
             make_way(&kube, &record.name).await?;

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Changes a member's settings, and puts the previous files back if it does not come back healthy.
-# Follows lib.sh, staged.sh, seal.sh and components.sh. The caller sets:
+# Follows lib.sh, staged.sh, last_good.sh and components.sh. The caller sets:
 #   config, kubelet_config  files of kubeadm documents
 #   kubelet                 non-empty to rewrite and restart the kubelet
 #   pods, forced            static pods to rewrite; those to restart even if their manifest stays

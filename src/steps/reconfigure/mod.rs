@@ -28,7 +28,7 @@ const RECONFIGURE: Step = Step::new(
     declare,
 );
 
-pub const SEAL: &str = include_str!("seal.sh");
+pub const SEAL: &str = include_str!("last_good.sh");
 pub const COMPONENTS: &str = include_str!("components.sh");
 const UNFINISHED: &str = "reconfigure";
 

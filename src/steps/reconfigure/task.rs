@@ -114,7 +114,7 @@ impl Reconfigure {
             {all} | boot_write $config 600
             {kubelet} | boot_write $kubelet_config 600
             boot_reconfigure {inputs}
-            boot_seal {sealed}
+            boot_keep_last_good {sealed}
             {owed}
             {record}
             rm -f {marker}",

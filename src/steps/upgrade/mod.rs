@@ -115,7 +115,7 @@ fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
         PATH={STAGED}:$PATH
         boot_logged {arguments}
         rm -rf --one-file-system /etc/kubernetes/tmp/kubeadm-backup-*
-        boot_seal {generated}
+        boot_keep_last_good {generated}
         {record}",
         marker = pending(UNFINISHED),
         arguments = join(&arguments),

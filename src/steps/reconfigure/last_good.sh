@@ -1,8 +1,8 @@
 # shellcheck shell=sh disable=SC2154
-# boot_seal PATH...: notes that the components now run with these files. The digests let a later
+# boot_keep_last_good PATH...: notes that the components now run with these files. The digests let a later
 # look find drift, and the copies let a change that fails put the files back.
 
-boot_seal() {
+boot_keep_last_good() {
     sums=$boot_state/sealed.sums
     {
         [ ! -e "$sums" ] || while IFS= read -r line; do

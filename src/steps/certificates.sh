@@ -1,0 +1,24 @@
+# shellcheck shell=sh disable=SC2154
+# Renews kubeadm's certificates, and restarts what reads them. Follows lib.sh.
+
+# boot_renew_certificates, with kubeadm's configuration on stdin. Follows staged.sh.
+boot_renew_certificates() (
+    config=$boot_run/kubeadm.yaml
+    boot_write "$config" 600
+    trap 'rm -f "$config"' EXIT
+    boot_staged /etc/kubernetes kubeadm certs renew all --config "$config"
+)
+
+# boot_reread_certificates POD...: follows components.sh and gateway.sh.
+boot_reread_certificates() {
+    systemctl is-active --quiet kubelet || systemctl restart kubelet
+    boot_await_kubelet
+    for pod; do
+        # etcd reads its certificates for each connection, and restarting a healthy one may cost quorum.
+        if [ "$pod" = etcd ] && boot_etcd /health -m 8 | grep -q '"health":"true"'; then continue; fi
+        echo "@activity restarting $pod"
+        # shellcheck disable=SC2046 # One argument for each process.
+        boot_retire "$pod" 0 $(boot_pids "$pod")
+        boot_await "$pod"
+    done
+}

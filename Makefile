@@ -19,6 +19,7 @@ test: lint
 	$(CLUSTER) --skip slow::
 
 test-all: test
+	tests/guards/run
 	$(CLUSTER) slow::
 
 bench: setup

@@ -76,7 +76,6 @@ impl Servers {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::kube::Kube;
 
     fn kube(name: &str) -> Kube {

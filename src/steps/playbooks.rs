@@ -137,4 +137,6 @@ fn check_place(phase: &Phase, name: &str, impact: Impact) -> Result<()> {
 }
 
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;

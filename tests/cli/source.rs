@@ -1,5 +1,6 @@
 //! The repository keeps to what its own manual says of it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -110,4 +111,77 @@ fn every_link_in_the_manual_leads_somewhere() {
             assert!(found, "{}: {link}", path.display());
         }
     }
+}
+
+/// A file without its tests, or nothing if it is all tests.
+fn product<'a>(path: &Path, source: &'a str) -> &'a str {
+    let is_test = |part: &std::ffi::OsStr| {
+        ["tests", "tests.rs", "simulation"]
+            .iter()
+            .any(|name| part == *name)
+    };
+    match path.strip_prefix(ROOT).unwrap().iter().any(is_test) {
+        true => "",
+        false => source.split("#[cfg(test)]\nmod tests {").next().unwrap(),
+    }
+}
+
+#[test]
+fn no_code_outside_the_steps_knows_a_step_by_name() {
+    let rows = include_str!("../../docs/steps.md").lines();
+    let names = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());
+    let names: Vec<&str> = names.filter(|name| name.contains('.')).collect();
+    assert!(
+        names.contains(&"node.drain") && names.len() > 50,
+        "{names:?}"
+    );
+    let src = Path::new(ROOT).join("src");
+    let mut found = Vec::new();
+    for (path, source) in files(&src, "rs") {
+        let code = product(&path, &source).lines();
+        let code = code.filter(|line| !line.trim_start().starts_with("//"));
+        for line in code.filter(|_| !path.starts_with(src.join("steps"))) {
+            if names
+                .iter()
+                .any(|name| line.contains(&format!("\"{name}\"")))
+            {
+                found.push(format!("{}: {line}", path.display()));
+            }
+        }
+    }
+    assert!(found.is_empty(), "{found:#?}");
+}
+
+#[test]
+fn the_modules_of_ops_import_no_circle() {
+    let ops = Path::new(ROOT).join("src/ops");
+    let mut uses: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for (path, source) in files(&ops, "rs") {
+        let inner = path.strip_prefix(&ops).unwrap().to_str().unwrap();
+        // Only in a top-level file, or a folder's mod.rs, does `super` mean ops.
+        let is_top = !inner.trim_end_matches("/mod.rs").contains('/');
+        let source = product(&path, &source)
+            .replace("crate::", "")
+            .replace("ops::", "crate::");
+        let source = source.replace("super::", if is_top { "crate::" } else { "" });
+        let used = imports(&source)
+            .into_iter()
+            .filter(|used| *used != word(inner));
+        let own = uses.entry(word(inner).to_owned()).or_default();
+        own.extend(used.map(str::to_owned));
+    }
+    assert!(uses["apply"].contains("rollout"));
+    // A module that imports none of those left is in no circle.
+    let is_free = |uses: &BTreeMap<String, BTreeSet<String>>| {
+        let mut all = uses.iter();
+        let free = all.find(|(_, used)| !used.iter().any(|name| uses.contains_key(name)));
+        free.map(|(name, _)| name.clone())
+    };
+    while let Some(name) = is_free(&uses) {
+        uses.remove(&name);
+    }
+    assert!(
+        uses.is_empty(),
+        "these are in a circle, or import one: {uses:#?}"
+    );
 }

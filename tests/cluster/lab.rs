@@ -186,6 +186,11 @@ impl Watched {
         panic!("no `{words}` in:\n{}", self.said);
     }
 
+    pub fn kill(mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
     pub fn finish(self) -> Ran {
         let rest: Vec<String> = self.lines.map_while(Result::ok).collect();
         Ran {

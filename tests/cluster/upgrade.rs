@@ -1,6 +1,7 @@
 //! Upgrades from 1.33 to 1.34.
 
 mod slow {
+    use crate::client::{self, Client};
     use crate::lab::{Lab, eventually};
 
     fn nodes(lab: &Lab) -> String {
@@ -57,7 +58,7 @@ patch:
             "w1",
             "systemctl is-active apt-daily.timer apt-daily-upgrade.timer",
         );
-        lab.sh("cp1", include_str!("upgrade.sh"));
+        client::start_service(&lab);
         lab.replace("\"1.33.4\"", "\"1.35.0\"");
         lab.boot("apply --yes").exits(2).says("1.34, then 1.35");
         lab.replace("\"1.35.0\"", "\"1.34.3\"");
@@ -140,37 +141,6 @@ patch:
         lab.boot("plan --check").ok();
     }
 
-    /// Asks about twice a second, for an hour at most, and notes the time and the status.
-    fn poll(lab: &Lab, name: &str, url: &str) {
-        let each =
-            format!("curl -sk -m 5 -o /dev/null -w \"$(date +%s.%N) %{{http_code}}\\n\" {url}");
-        let script = format!("for _ in $(seq 9000); do {each}; sleep 0.4; done >/root/{name}");
-        lab.sh(
-            "cp3",
-            &format!(
-                "{} >/root/{name}.sh; systemd-run --unit {name} sh /root/{name}.sh",
-                boot::shell::emit(script)
-            ),
-        );
-        eventually(&format!("{url} answers"), 60, || {
-            lab.try_sh("cp3", &format!("grep ' 200$' /root/{name}"))
-                .code
-                == Some(0)
-        });
-    }
-
-    /// Prints the client's figures, and returns the number of failed requests.
-    fn failures(lab: &Lab, name: &str) -> usize {
-        let log = lab.sh("cp3", &format!("systemctl stop {name}; cat /root/{name}"));
-        let served = log.lines().filter_map(|line| line.strip_suffix(" 200"));
-        let times: Vec<f64> = served.map(|time| time.parse().unwrap()).collect();
-        let gap = times.windows(2).map(|w| w[1] - w[0]).fold(0.0, f64::max);
-        let (all, failed) = (log.lines().count(), log.lines().count() - times.len());
-        println!("{name}: {failed} of {all} requests failed; the longest gap was {gap:.1} s");
-        assert!(times.len() > 10);
-        failed
-    }
-
     #[test]
     #[ignore = "needs the lab"]
     fn a_service_loses_no_request_and_a_killed_run_resumes() {
@@ -179,12 +149,9 @@ patch:
         lab.set(&format!("vip = \"{vip}\""));
         lab.list("cp1 cp2 cp3 w1 w2");
         lab.boot("apply").ok();
-        lab.sh("cp1", include_str!("upgrade.sh"));
-        eventually("the service answers", 60, || {
-            lab.try_sh("cp3", "curl -fm 2 http://10.96.0.80").code == Some(0)
-        });
-        poll(&lab, "api", &format!("https://{vip}:6443/version"));
-        poll(&lab, "service", "http://10.96.0.80");
+        client::start_service(&lab);
+        let api = Client::start(&lab, "cp3", "api", &format!("https://{vip}:6443/version"));
+        let service = Client::start(&lab, "cp3", "service", client::SERVICE);
 
         lab.replace("\"1.33.4\"", "\"1.34.3\"");
         let mut first = lab.spawn("apply --yes -q");
@@ -198,15 +165,15 @@ patch:
         first.wait().unwrap();
         let started = lab.json("apply --yes").ok().events("step-started");
         let disrupting = ["kubeadm.upgrade", "node.drain", "node.uncordon"];
-        let mut turns: Vec<&str> = (started.iter())
+        let mut order: Vec<&str> = (started.iter())
             .filter(|event| disrupting.iter().any(|step| event["step"] == *step))
             .map(|event| event["host"].as_str().unwrap())
             .collect();
-        turns.dedup();
-        assert_eq!(turns, ["cp2", "cp3", "w1", "w2"]);
+        order.dedup();
+        assert_eq!(order, ["cp2", "cp3", "w1", "w2"]);
 
-        failures(&lab, "api");
-        assert_eq!(failures(&lab, "service"), 0);
+        api.failures();
+        assert_eq!(service.failures(), 0);
         let upgraded = ["cp1", "cp2", "cp3", "w1", "w2"].map(|n| format!("{n} Ready v1.34.3"));
         assert_eq!(nodes(&lab), upgraded.join("; "));
         lab.boot("plan --check").ok();

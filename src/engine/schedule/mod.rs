@@ -1,7 +1,8 @@
 //! The scheduler, which decides when each host may do each step, for every command.
 //!
 //! `run` takes a run from its plans to its end, `drive` takes one host through the phases of
-//! a `playbook`, and `window` holds hosts back. All of it acts through the traits of `site`.
+//! a `playbook`, and `window` holds hosts back. All of it acts through the traits of `site`,
+//! so `steps::playbooks::simulation` can test it on simulated hosts.
 
 mod drive;
 mod playbook;
@@ -9,8 +10,6 @@ mod review;
 mod run;
 mod site;
 mod step;
-#[cfg(test)]
-mod tests;
 mod window;
 
 pub(crate) use drive::Options;

@@ -2,21 +2,26 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::head_start::PATIENCE;
 use super::schedule::{self, Condition, Definition, Due, Impact, to_run};
 use super::{
     Context, Declared, Download, Duties, Filter, Machine, Node, Peer, Plan, Problem, Resource, Run,
-    Session, StepPlan, UnitGoal, View,
+    Session, Step, StepPlan, UnitGoal, View,
 };
 use crate::config::Role;
 use crate::error::{Error, Result};
-use crate::host::{Facts, Observed, Remote, UnitState};
+use crate::host::{Facts, Observed, Remote, Script, UnitState};
 use crate::pki::Certificate;
+use crate::shell::join;
+use crate::wait;
 
 /// Marks a host from its drain until it is back in service. Hosts store this word, which dates
 /// from when only an upgrade drained.
 pub(crate) const DRAINED: &str = "upgrade";
+const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
+const RECOVERY_LIMIT: Duration = Duration::from_secs(240);
 
 pub(crate) struct LiveHost<'a> {
     pub run: &'a Run,
@@ -80,6 +85,31 @@ impl LiveHost<'_> {
         let ours = id == Some(&self.run.cluster.id)
             && cas.is_none_or(|(own, theirs)| own.key_sha256 == theirs.key_sha256);
         now.has_cluster_state() && !self.facts.has_cluster_state() && !ours
+    }
+
+    /// Waits until the units and the API server that ran before a change do so again.
+    async fn await_recovery(&self) -> Result<()> {
+        let units = ["kubelet", "containerd", "crio"].into_iter();
+        let units = units.filter(|unit| self.facts.unit(unit).active);
+        let body = format!(
+            "{}\nboot_stay_up {}",
+            include_str!("../host/sh/unit.sh"),
+            join(units)
+        );
+        self.remote
+            .run(&Script::new("check the node's units", body))
+            .await?;
+        let probe = || async {
+            let serves = !self.facts.api_ready || self.remote.facts().await?.api_ready;
+            Ok(wait::unless(serves, "it is not ready"))
+        };
+        wait::until(
+            "the API server",
+            RECOVERY_LIMIT,
+            Duration::from_secs(2),
+            probe,
+        )
+        .await
     }
 
     fn session(&self) -> Session<'_> {
@@ -156,6 +186,11 @@ impl<'a> schedule::Host<'a> for LiveHost<'_> {
                 _ => applied.await?,
             }
         }
+        // boot's own steps check what they restart, and the uncordon checks a drained node.
+        let restarts = matches!(due.impact, Impact::Reload | Impact::Restart);
+        if restarts && matches!(due.step.step, Step::User(_)) {
+            self.run.stop.or(self.await_recovery()).await?;
+        }
         if let Some(traffic) = due.step.opens.filter(|_| self.duties.founder) {
             self.run.head_start.open(traffic);
         }
@@ -223,5 +258,3 @@ impl<'a> schedule::Host<'a> for LiveHost<'_> {
         });
     }
 }
-
-const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";

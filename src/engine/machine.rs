@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::Mutex;
 
 use crate::config::Host;
@@ -81,12 +82,16 @@ impl Machine {
         self.report.activity("connecting");
         let destination = self.access.destination(&self.host);
         let remote = Remote {
-            connection: self.access.connector.connect(&destination, wait).await?,
+            connection: (self.access.connector.connect(&destination, wait).boxed()).await?,
             report: self.report.clone(),
             secrets: self.access.secrets.clone(),
         };
         if let Some(mode) = link.mode {
-            link.lock = Some(HostLock::take(&remote, mode, &self.access.holder).await?);
+            link.lock = Some(
+                HostLock::take(&remote, mode, &self.access.holder)
+                    .boxed()
+                    .await?,
+            );
         }
         link.kube = None;
         link.reconnected = link.remote.is_some();

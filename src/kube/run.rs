@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -301,7 +302,7 @@ async fn run_here(script: &str, limit: Duration) -> Result<Output> {
 impl Kube {
     /// The last attempt's output, whatever its status.
     pub(super) async fn attempt(&self, call: &Call) -> Result<Output> {
-        (self.attempt_by(call, |place| async move { place.run(call).await })).await
+        (self.attempt_by(call, |place| async move { place.run(call).await }.boxed())).await
     }
 
     /// Asks each server in turn, and pauses only once all have been asked.
@@ -316,9 +317,9 @@ impl Kube {
         loop {
             let mut again = Vec::new();
             for server in round {
-                let turn = server.processes.acquire().await;
+                let permit = server.processes.acquire().await;
                 let ran = run(Arc::clone(&server.place)).await;
-                drop(turn);
+                drop(permit);
                 let address = server.place.address();
                 let verdict = ran.as_ref().map(|output| call.verdict(&address, output));
                 if matches!(verdict, Ok(Verdict::Answered)) {

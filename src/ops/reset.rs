@@ -218,7 +218,9 @@ async fn plan_cluster<'a>(env: &'a Env, fleet: &Fleet) -> Result<Vec<Act<'a>>> {
     }
     // A healthy member has every change. Without one, any of the copies may be the newest.
     let mut snapshots = Vec::new();
-    for (plane, found) in fleet.members() {
+    // A control plane whose start or restore was cut short is no member, but may hold data.
+    for plane in &fleet.control_planes {
+        let found = plane.found.clone()?;
         let healthy = etcd::healthy(&plane.machine.remote().await?).await?;
         let own = snapshot(env, &plane.machine, &found.facts).await?;
         if healthy && own.is_some() {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::FutureExt;
 use secrecy::SecretString;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -82,11 +83,13 @@ impl Connection {
         limit: Duration,
         on_line: &(dyn Fn(Stream, &str) + Send + Sync),
     ) -> Result<Output> {
+        // Boxed, like other deep futures here: the compiler otherwise proves them `Send` again for
+        // each caller, which takes minutes.
         let run = async {
-            let _turn = self.0.running.acquire().await;
+            let _permit = self.0.running.acquire().await;
             let mut shell = match self.idle_shell() {
                 Some(shell) => shell,
-                None => Box::pin(self.new_shell()).await?,
+                None => self.new_shell().boxed().await?,
             };
             // On every other way out of here the shell is dropped, which closes it.
             let output = shell.run(script, on_line).await?;
@@ -94,12 +97,12 @@ impl Connection {
             Ok(output)
         };
         let late = |_| overdue(&self.0.session.route.name, limit);
-        timeout(limit, run).await.map_err(late)?
+        timeout(limit, run.boxed()).await.map_err(late)?
     }
 
     /// Starts a root script on a channel of its own, with our stdin.
     pub async fn spawn(&self, script: &str) -> Result<Process> {
-        let shell = Box::pin(self.new_shell()).await?;
+        let shell = self.new_shell().boxed().await?;
         let late = |_| self.stuck("start a command");
         timeout(OPEN_LIMIT, shell.turn_into(script))
             .await
@@ -153,7 +156,7 @@ impl Connection {
     }
 
     async fn exec(&self, command: &str) -> Result<Channel> {
-        let _turn = self.0.opening.lock().await;
+        let _permit = self.0.opening.lock().await;
         if self.is_closed() {
             return Err(self.0.session.lost());
         }

@@ -6,13 +6,14 @@ use async_trait::async_trait;
 
 use crate::config::Role;
 use crate::engine::{Cluster, Context, Definition, Resource, Session, Task};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::Script;
 use crate::kube::Kube;
 use crate::shell::quote;
 
 const READY: &str = "api.ready";
+const OUTAGE_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 pub(super) const STEPS: &[Definition] = &[Definition::new(
     READY,
@@ -37,7 +38,10 @@ pub(super) async fn reach(session: &Session<'_>) -> Result<Kube> {
         if !session.run.api.is_up() {
             await_own(session).await?;
         }
-        session.run.api.kube().await
+        // The control planes' own wait has a deadline, but `--skip` may have left it out.
+        let late = Error::failed("no control plane served the API within 10 minutes");
+        let served = tokio::time::timeout(OUTAGE_LIMIT, session.run.api.kube()).await;
+        served.unwrap_or(Err(late))
     };
     session.run.unless_stopped(reached).await
 }

@@ -3,6 +3,7 @@
 //! Every host is first marked with its boot id, and keeps the mark until it is back in service. A
 //! host whose mark names an earlier boot has been rebooted, and a run that finds a round of
 //! reboots under way takes only the marked hosts. So a killed run reboots no host twice.
+//! Marks lapse after a day, so that one host that cannot be drained holds up no later round.
 
 use std::time::Duration;
 
@@ -30,7 +31,7 @@ pub(super) fn steps(choice: Choice) -> Vec<Definition> {
         (false, _) => (|c| mark(c, false), |c| reboot(c, false)),
         (true, false) => (|c| mark(c, true), |c| reboot(c, true)),
         // Only the updates tell whether a reboot is required.
-        (true, true) => (|c| mark(c, false), |c| reboot(c, c.facts.owes(UPDATED))),
+        (true, true) => (|c| mark(c, false), |c| reboot(c, is_updated(c))),
     };
     let (begin, unmark): (Declare, Declare) = match choice.if_required && !choice.update {
         true => (|c| begin(c, true), |c| unmark(c, true)),
@@ -76,33 +77,44 @@ pub(super) fn steps(choice: Choice) -> Vec<Definition> {
     ]
 }
 
-/// Followed by the boot id that the host had when it was marked.
+/// Followed by `TIME-BOOT_ID`, as of when the host was marked.
 const MARK: &str = "reboot-from-";
+const MARK_SECONDS: i64 = 24 * 3600;
 const BEGUN: &str = "reboot-begun";
 const UPDATED: &str = "reboot-updated";
 const LIMIT: Duration = Duration::from_secs(15 * 60);
 
-/// The boot id in the host's mark.
-fn marked(facts: &Facts) -> Option<&str> {
-    let prefix = pending(MARK);
-    facts
-        .paths
-        .iter()
-        .find_map(|path| path.strip_prefix(&prefix))
+/// The boot id in the host's mark, unless that has lapsed.
+fn marked<'a>(context: &Context, facts: &'a Facts) -> Option<&'a str> {
+    let (prefix, now) = (pending(MARK), context.view.now.unix_timestamp());
+    facts.paths.iter().find_map(|path| {
+        let (time, boot_id) = path.strip_prefix(&prefix)?.split_once('-')?;
+        (now.saturating_sub(time.parse().ok()?) < MARK_SECONDS).then_some(boot_id)
+    })
 }
 
-/// Whether an earlier run began a round of reboots on these hosts, and did not finish it.
-fn is_under_way(facts: &Facts) -> bool {
-    facts.is_member() && facts.owes(BEGUN)
+/// The other notes count only beside a mark.
+fn has_note(context: &Context, facts: &Facts, note: &str) -> bool {
+    facts.is_member() && facts.owes(note) && marked(context, facts).is_some()
 }
 
+fn is_updated(context: &Context) -> bool {
+    has_note(context, context.facts, UPDATED)
+}
+
+/// False for a host that an unfinished round of reboots is done with, or never had.
 fn is_in_round(context: &Context) -> bool {
-    let resuming = (context.view.peers.iter()).any(|peer| is_under_way(&peer.facts));
-    marked(context.facts).is_some() || !resuming
+    let resuming = (context.view.peers.iter()).any(|peer| has_note(context, &peer.facts, BEGUN));
+    marked(context, context.facts).is_some() || !resuming
 }
 
 fn awaits_reboot(context: &Context) -> bool {
-    is_in_round(context) && marked(context.facts).is_none_or(|id| id == context.facts.boot_id)
+    let facts = context.facts;
+    is_in_round(context) && marked(context, facts).is_none_or(|id| id == facts.boot_id)
+}
+
+fn remove_notes() -> String {
+    format!("rm -f {}*", pending("reboot-"))
 }
 
 /// Shell that succeeds when the distribution asks for no reboot.
@@ -113,13 +125,13 @@ fn not_required() -> String {
 /// With `if_required`, a host that is not marked yet does this only if it needs a reboot.
 fn note(context: &Context, summary: &str, command: String, if_required: bool) -> Resource {
     let mut action = Action::new(summary, Script::line(command));
-    action.unless = (if_required && marked(context.facts).is_none()).then(not_required);
+    action.unless = (if_required && marked(context, context.facts).is_none()).then(not_required);
     action.into()
 }
 
 fn mark(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
     let facts = context.facts;
-    if marked(facts).is_some() {
+    if marked(context, facts).is_some() {
         return Ok(Vec::new());
     }
     if !is_in_round(context) {
@@ -140,7 +152,12 @@ fn mark(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
             Problem::error("Unfinished", message, "finish that with `boot apply`").into(),
         ]);
     }
-    let command = format!(": | boot_write {}{} 600", pending(MARK), facts.boot_id);
+    let (mark, now) = (pending(MARK), context.view.now.unix_timestamp());
+    let command = format!(
+        "{}; : | boot_write {mark}{now}-{} 600",
+        remove_notes(),
+        facts.boot_id
+    );
     Ok(vec![note(
         context,
         "note that it is due a reboot",
@@ -157,12 +174,12 @@ fn begin(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
     );
     let begin = || note(context, "note that the reboots begin", command, if_required);
     Ok(Vec::from_iter(
-        (is_in_round(context) && !context.facts.owes(BEGUN)).then(begin),
+        (is_in_round(context) && !has_note(context, context.facts, BEGUN)).then(begin),
     ))
 }
 
 fn update(context: &Context) -> Result<Vec<Resource>> {
-    if !awaits_reboot(context) || context.facts.owes(UPDATED) {
+    if !awaits_reboot(context) || is_updated(context) {
         return Ok(Vec::new());
     }
     let done = format!("\n: | boot_write {} 600", pending(UPDATED));
@@ -183,8 +200,7 @@ fn reboot(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
 }
 
 fn unmark(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
-    let (begun, updated, mark) = (pending(BEGUN), pending(UPDATED), pending(MARK));
-    let command = format!("rm -f {begun} {updated} {mark}*; sync {}", pending(""));
+    let command = format!("{}; sync {}", remove_notes(), pending(""));
     let unmark = || note(context, "note that it is done", command, if_required);
     Ok(Vec::from_iter(is_in_round(context).then(unmark)))
 }

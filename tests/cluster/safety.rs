@@ -20,6 +20,7 @@ mod slow {
         a_bad_runtime_setting_reaches_one_host_and_is_undone(&lab);
         a_step_after_the_drain_runs_on_a_drained_node(&lab);
         two_runs_share_max_unavailable(&lab);
+        a_step_that_breaks_the_kubelet_reaches_one_host(&lab);
         a_stale_folder_asks(&lab);
         a_control_plane_that_has_just_started_is_not_taken_for_empty(&lab);
     }
@@ -79,6 +80,19 @@ mod slow {
             Ran::from(run.wait_with_output().unwrap()).ok();
         }
         lab.boot("plan --check").ok();
+    }
+
+    fn a_step_that_breaks_the_kubelet_reaches_one_host(lab: &Lab) {
+        let step = "[[steps]]\nname = 'site.flag'\nafter = 'files.upload'\nroles = ['worker']
+            impact = 'restart'\ncheck = 'test -e /etc/default/kubelet'
+            command = 'echo KUBELET_EXTRA_ARGS=--typo >/etc/default/kubelet; systemctl restart kubelet'";
+        lab.write("playbooks/site.toml", step);
+        lab.boot("apply --allow restart")
+            .exits(1)
+            .says("kubelet did not stay up");
+        lab.sh("w2", "test ! -e /etc/default/kubelet");
+        lab.sh("w1", "rm /etc/default/kubelet; systemctl restart kubelet");
+        std::fs::remove_file(lab.folder.join("playbooks/site.toml")).unwrap();
     }
 
     fn a_stale_folder_asks(lab: &Lab) {

@@ -51,6 +51,8 @@ pub(super) struct Progress<'a, H> {
     admitted: Impact,
     /// The phase to go on from after a dropped link.
     resume: usize,
+    /// A control plane that serves, and may restart only while the others can stand in for it.
+    needs_spare: bool,
     needs_look: bool,
     needs_plan: bool,
     slot: Option<SemaphorePermit<'a>>,
@@ -68,6 +70,7 @@ impl<'a, H: Host<'a>> Progress<'a, H> {
             plan,
             admitted: Impact::None,
             resume: 0,
+            needs_spare: false,
             needs_look: false,
             needs_plan: false,
             slot: None,
@@ -205,7 +208,7 @@ impl<'a, 's, S: Site<'a>> Scheduler<'a, 's, S> {
                     break;
                 }
             }
-            self.batch(own, steps).await?;
+            self.batch(own, phase, steps).await?;
         }
         Ok(())
     }
@@ -270,7 +273,8 @@ impl<'a, 's, S: Site<'a>> Scheduler<'a, 's, S> {
         stop.or(own.look()).await?;
         if !worker && impact >= Impact::Restart {
             // One that was serving when the run began is not taken for down on a single look.
-            if !(own.first.down && own.host.condition().down) {
+            own.needs_spare = !(own.first.down && own.host.condition().down);
+            if own.needs_spare {
                 stop.or(site.await_spare(&own.host)).await?;
             }
             let snapshot = self.snapshot.get_or_try_init(|| site.snapshot(impact));
@@ -283,13 +287,15 @@ impl<'a, 's, S: Site<'a>> Scheduler<'a, 's, S> {
     async fn batch(
         &self,
         own: &mut Progress<'a, S::Host>,
+        phase: &Phase,
         steps: &[Definition],
     ) -> Result<(), Failure> {
         let in_batch = |due: &&Due| steps.iter().any(|step| std::ptr::eq(step, due.step));
         let batch: Vec<Due> = own.plan.iter().filter(in_batch).cloned().collect();
         let (listed, slots) = (&self.listed[own.index], self.options.slots);
-        let has_room =
-            own.admitted.is_paced() || own.slot.is_some() || listed.leads && own.had_slot;
+        // A host that leads may wait for the others in a step, so it takes a slot only to prepare.
+        let is_exempt = listed.leads && (own.had_slot || phase.needs_api);
+        let has_room = own.admitted.is_paced() || own.slot.is_some() || is_exempt;
         if !has_room && to_run(&batch).next().is_some() {
             if slots.available_permits() == 0 {
                 self.reporter(own.index).activity("waiting for --parallel");
@@ -297,9 +303,14 @@ impl<'a, 's, S: Site<'a>> Scheduler<'a, 's, S> {
             let slot = async { Ok(slots.acquire().await.ok()) };
             (own.slot, own.had_slot) = (self.options.stop.or(slot).await?, true);
         }
-        let (host, mut over) = (&own.host, 0);
+        let (host, needs_spare, mut over) = (&own.host, own.needs_spare, 0);
         let in_order = async {
             for due in &batch {
+                // Another control plane may have failed during this one's drain or updates.
+                if needs_spare && due.impact >= Impact::Restart && due.step.bracket.is_none() {
+                    let spare = self.options.stop.or(self.site.await_spare(host)).await;
+                    spare.map_err(Failure::at(due.step.name()))?;
+                }
                 let done = self.step(listed, host, due).await;
                 done.map_err(Failure::at(due.step.name()))?;
                 over += 1;

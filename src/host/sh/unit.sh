@@ -33,6 +33,19 @@ boot_recovers() {
         ! timeout 20 ctr plugins ls 2>&1 | grep -Eq '^io\.containerd\.(grpc|cri)\.v1 .* error|unknown service'
 }
 
+# boot_stay_up UNIT...: ends the script unless they run, and do not restart, for a few seconds.
+boot_stay_up() {
+    for unit; do
+        started=$(systemctl show -p InvocationID --value -- "$unit")
+        sleep 3
+        if ! systemctl is-active --quiet -- "$unit" ||
+            [ "$started" != "$(systemctl show -p InvocationID --value -- "$unit")" ]; then
+            journalctl --no-pager -o cat -n 15 -u "$unit"
+            boot_fail "$unit did not stay up after the step" "mend the host and the step, then run the same command again"
+        fi
+    done
+}
+
 # boot_restore_files UNIT: fails unless every file is as it was.
 boot_restore_files() {
     kept=$boot_rollback/$1

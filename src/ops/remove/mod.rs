@@ -171,9 +171,15 @@ async fn plan<'a>(
             request.drain_limit,
         ));
     }
-    acts.extend(node.map(|_| removal::delete(&env.folder, &label, present, kube, name.clone())));
+    let departure = removal::Departure {
+        folder: &env.folder,
+        label,
+        kube,
+        node: name.clone(),
+    };
+    acts.extend(node.map(|_| removal::delete(departure.clone(), present)));
     acts.extend(reached.and_then(|(machine, found)| removal::clean(machine, &found.facts)));
-    acts.extend(host.map(|_| removal::unlist(&env.folder, label)));
+    acts.extend(host.map(|_| removal::unlist(departure, node.is_none())));
     Ok(acts)
 }
 

@@ -71,7 +71,8 @@ async fn run(
         prompter: env.prompter.clone(),
         ssh: env.ssh.clone(),
         // The user agreed to a restore, and not to whatever else `cluster.toml` may ask for.
-        consent: Consent::new(&[], |_| None),
+        // The archive may date from when one of these control planes had been removed.
+        consent: Consent::allowing(&["rejoin"], |_| None),
         interrupt: env.interrupt.clone(),
     };
     let request = Request {

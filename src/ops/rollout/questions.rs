@@ -9,6 +9,7 @@ use crate::engine::schedule::{Group, Host, Listed, Playbook, Proposal};
 use crate::engine::{Impact, LiveHost, Run};
 use crate::error::{Error, Kind, Result};
 use crate::event::Event;
+use crate::kube::RemovedHost;
 use crate::ops::Env;
 use crate::ops::fleet::Fleet;
 use crate::ops::request::Request;
@@ -20,7 +21,7 @@ pub(super) struct Questions {
     others: Vec<(&'static str, String)>,
     others_asked: AtomicBool,
     /// Selected hosts that the cluster remembers as removed.
-    rejoining: Vec<String>,
+    rejoining: Vec<RemovedHost>,
     /// The control planes that were down when a question got no yes.
     outage: OnceLock<Vec<String>>,
 }
@@ -52,7 +53,7 @@ impl Questions {
         removed.retain(|host| {
             newcomers.contains(&host.label.as_str()) && !nodes.contains_key(&host.node)
         });
-        found.rejoining = removed.iter().map(|host| host.label.clone()).collect();
+        found.rejoining.clone_from(&removed);
         let seen = Seen::load(&run.cluster.folder)?;
         // `node join` names the one host that it joins, so it is no accident.
         let named = request.join_only || request.newly_listed;
@@ -125,7 +126,12 @@ impl Questions {
     /// A note that stays costs at most one more question.
     pub async fn forget_rejoined(&self, run: &Run, request: &Request) {
         if !self.rejoining.is_empty() && !request.dry_run {
-            let forget = async { run.api.kube().await?.forget_removed(&self.rejoining).await };
+            let forget = async {
+                let nodes = run.api.nodes_by_name().await?;
+                let joined = (self.rejoining.iter()).filter(|host| nodes.contains_key(&host.node));
+                let labels: Vec<String> = joined.map(|host| host.label.clone()).collect();
+                run.api.kube().await?.forget_removed(&labels).await
+            };
             let _ = run.unless_stopped(forget).await;
         }
     }

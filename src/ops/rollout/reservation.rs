@@ -61,7 +61,7 @@ impl<'a> Reservation<'a> {
             return Err(Error::failed(format!(
                 "max_unavailable is {window}, and an earlier run left {names} drained"
             ))
-            .with_hint("include those hosts in this run, so that it finishes them first"));
+            .with_hint("include those hosts in this run, remove dead ones with `boot node remove NAME --dead`, or raise max_unavailable"));
         }
         if impact >= Impact::Restart {
             self.kured_paused

@@ -63,8 +63,10 @@ pub(super) const fn destroys(name: &'static str, about: &'static str) -> Definit
 /// `data` is etcd's folder on the host of `remote`.
 pub(crate) fn snapshot(folder: &Folder, remote: Remote, data: String) -> Act<'_> {
     let host = remote.report.host.clone();
+    // Several hosts may be saved within one second, and each needs a file of its own.
+    let why = format!("reset-{host}");
     let work = async move {
-        let saved = etcd::last_snapshot(folder, &remote, &data, "reset").await.map_err(|error| {
+        let saved = etcd::last_snapshot(folder, &remote, &data, &why).await.map_err(|error| {
             error.or_hint(format!("nothing was reset; mend that or, to do without a copy, move {data}/member away on the host"))
         })?;
         remote.report.notice(format!("saved {}", saved.display()));
@@ -107,31 +109,44 @@ pub(crate) fn leave_etcd<'a>(
 }
 
 /// The cluster keeps a note of it, so that an older copy of the folder does not join the host again.
-pub(crate) fn delete<'a>(
-    folder: &'a Folder,
-    label: &str,
-    host: Option<Arc<Machine>>,
-    kube: Kube,
-    node: String,
-) -> Act<'a> {
-    let (summary, own_label) = (format!("delete the Node {node}"), label.to_owned());
-    let work = async move {
+/// A host that leaves the cluster.
+#[derive(Clone)]
+pub(crate) struct Departure<'a> {
+    pub folder: &'a Folder,
+    pub label: String,
+    pub kube: Kube,
+    pub node: String,
+}
+
+impl Departure<'_> {
+    /// Keeps an old copy of the folder from joining the host again unasked.
+    async fn note(&self) -> Result<()> {
         let removed = RemovedHost {
-            label: own_label,
-            node,
+            label: self.label.clone(),
+            node: self.node.clone(),
             at: OffsetDateTime::now_utc(),
         };
-        kube.note_removed(&removed).await?;
-        Seen::note_removal(folder, &removed.label, removed.at)?;
+        self.kube.note_removed(&removed).await?;
+        Seen::note_removal(self.folder, &removed.label, removed.at)
+    }
+}
+
+pub(crate) fn delete(departure: Departure<'_>, host: Option<Arc<Machine>>) -> Act<'_> {
+    let (summary, label) = (
+        format!("delete the Node {}", departure.node),
+        departure.label.clone(),
+    );
+    let work = async move {
+        departure.note().await?;
         if let Some(machine) = host {
             // A kubelet that started again would register the Node anew.
             let stop = Script::line("systemctl disable --now --quiet kubelet");
             machine.remote().await?.run(&stop).await?;
         }
-        kube.delete(&format!("/api/v1/nodes/{}", removed.node))
-            .await
+        let path = format!("/api/v1/nodes/{}", departure.node);
+        departure.kube.delete(&path).await
     };
-    Act::new(&DELETE, label, summary, work)
+    Act::new(&DELETE, &label, summary, work)
 }
 
 /// For the control plane at `address`, which is one of those `staying`. Nothing without a VIP.
@@ -163,10 +178,14 @@ pub(crate) fn publish<'a>(
     Some(Act::script(&PUBLISH, machine, summary, script))
 }
 
-pub(crate) fn unlist(folder: &Folder, label: String) -> Act<'_> {
-    let summary = format!("take {label} out of cluster.toml");
+/// With `unnoted`, the Node was gone already, so no earlier step has noted the departure.
+pub(crate) fn unlist(departure: Departure<'_>, unnoted: bool) -> Act<'_> {
+    let summary = format!("take {} out of cluster.toml", departure.label);
     Act::new(&UNLIST, Act::FOLDER, summary, async move {
-        edit::remove_host(folder, &label)
+        if unnoted {
+            departure.note().await?;
+        }
+        edit::remove_host(departure.folder, &departure.label)
     })
 }
 

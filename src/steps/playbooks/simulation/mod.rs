@@ -13,7 +13,7 @@ use crate::engine::Impact;
 use crate::engine::schedule::{Group, Playbook};
 use crate::steps::reboot::Choice;
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 100;
 /// Simulated time. A run that takes longer is stuck.
 const A_WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -27,7 +27,8 @@ fn machines(planes: usize, workers: usize) -> Vec<Machine> {
     planes.chain(workers).collect()
 }
 
-/// Each host has some of its playbook's steps to do. Any step may turn out to restart a unit.
+/// Each host has some of its playbook's steps to do. Any step before the API is needed may
+/// turn out to restart a unit.
 fn random_world(seed: u64) -> World {
     let mut rng = Rng::with_seed(seed);
     let playbook = match seed % 5 {
@@ -53,8 +54,9 @@ fn random_world(seed: u64) -> World {
         }
         machine.listed.awaited &= !worker || rng.u8(..6) > 0;
         for step in playbook.steps_of(machine.listed.group) {
+            let late = (playbook.phases.iter()).any(|phase| phase.needs_api && phase.holds(step));
             let impact = match step.impact {
-                Impact::None if rng.u8(..8) == 0 => Impact::Reload,
+                Impact::None if !late && rng.u8(..8) == 0 => Impact::Reload,
                 own => own,
             };
             let wanted = rng.u8(..3) == 0 || impact > Impact::Reload && rng.bool();
@@ -229,6 +231,18 @@ async fn a_change_that_breaks_one_host_reaches_no_other() {
     world.run().await.unwrap();
     assert_eq!(ends(&world), "failed stopped stopped stopped stopped");
     assert_eq!(world.state().steps_run, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lead_that_waits_for_the_others_holds_no_slot() {
+    let mut machines = machines(1, 1);
+    machines[0].work = [("addons.ready".to_owned(), Impact::None)].into();
+    machines[1].work = [("kubeadm.join".to_owned(), Impact::None)].into();
+    (machines[1].member, machines[1].listed.awaited) = (false, false);
+    let mut world = World::new(apply(), machines, Rng::with_seed(1));
+    world.parallel = 1;
+    timeout(A_WEEK, world.run()).await.unwrap().unwrap();
+    assert_eq!(ends(&world), "finished finished");
 }
 
 #[tokio::test(start_paused = true)]

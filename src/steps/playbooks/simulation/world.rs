@@ -37,6 +37,8 @@ pub struct Machine {
     pub hidden: Option<(String, Impact)>,
     /// A restart has begun, and has not succeeded.
     pub broken: bool,
+    /// It is down by no fault of boot's, until the next run.
+    crashed: bool,
     pub drained: bool,
     /// A step that restarts something is running.
     pub busy: bool,
@@ -92,11 +94,16 @@ impl Machine {
             work: BTreeMap::new(),
             hidden: None,
             broken: false,
+            crashed: false,
             drained: false,
             busy: false,
             agreed: Impact::None,
             blocked: false,
         }
+    }
+
+    fn is_down(&self) -> bool {
+        !self.is_worker() && (self.broken || self.crashed)
     }
 
     fn is_worker(&self) -> bool {
@@ -135,7 +142,7 @@ impl World {
     pub async fn run(&self) -> Result<()> {
         let mut listed = Vec::new();
         for machine in &mut self.state().machines {
-            (machine.busy, machine.agreed) = (false, Impact::None);
+            (machine.busy, machine.crashed, machine.agreed) = (false, false, Impact::None);
             listed.push(machine.listed.clone());
         }
         self.state().snapshot = false;
@@ -171,6 +178,20 @@ impl World {
             .collect()
     }
 
+    fn others_have_ended(&self) -> bool {
+        self.ends().len() + 1 == self.state().machines.len()
+    }
+
+    /// Takes down some control plane that is idle, as a power cut would.
+    fn crash_a_control_plane(&self) {
+        let state = &mut *self.state();
+        let at = state.rng.usize(..state.machines.len());
+        let own = &mut state.machines[at];
+        if own.member && !own.is_worker() && !own.busy {
+            own.crashed = true;
+        }
+    }
+
     async fn pause(&self, most: u64) {
         let seconds = self.state().rng.u64(1..=most);
         sleep(Duration::from_secs(seconds)).await;
@@ -188,7 +209,8 @@ impl World {
         let restarts = impact >= Impact::Restart;
         let is_drain = due.step.bracket == Some(Bracket::Drain);
         let needs_drain = impact == Impact::Drain && due.step.name() == "kubernetes.install";
-        let a_peer_is_down = restarts && !own.broken && others.iter().any(|other| other.broken);
+        let goes_down = restarts && !own.broken && due.step.bracket.is_none();
+        let a_peer_is_down = goes_down && others.iter().any(|other| other.is_down());
         let (plane, worker) = (!own.is_worker(), own.is_worker());
         let found = [
             (
@@ -268,12 +290,19 @@ impl<'a> Host<'a> for Simulated<'a> {
         own().broken |= restarts;
         own().drained |= bracket == Some(Bracket::Drain);
         world.pause(60).await;
+        // As the real step does, on the host that carries the add-ons.
+        while name == "addons.ready" && self.index == 0 && !world.others_have_ended() {
+            sleep(Duration::from_secs(50)).await;
+        }
         own().busy = false;
         if bracket == Some(Bracket::Drain) && own().blocked {
             own().drained = false;
             return Err(Error::failed("a budget holds a pod").harmless());
         }
         let rate = world.state().fault_rate;
+        if bracket == Some(Bracket::Drain) && rate > 0 && world.state().rng.u8(..4) == 0 {
+            world.crash_a_control_plane();
+        }
         let luck = world.state().rng.u8(..100);
         if luck < rate {
             return Err(Error::failed("a seeded fault"));
@@ -336,7 +365,7 @@ impl<'a> Site<'a> for &'a World {
         let probe = || async {
             let state = self.state();
             let mut all = state.machines.iter().enumerate();
-            let down = all.any(|(at, own)| at != host.index && own.broken && !own.is_worker());
+            let down = all.any(|(at, own)| at != host.index && own.is_down());
             Ok(wait::unless(!down, "one is down"))
         };
         let (limit, pause) = (Duration::from_secs(60), Duration::from_secs(2));

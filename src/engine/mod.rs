@@ -3,6 +3,7 @@
 mod act;
 mod api;
 mod apply;
+mod builtin_task;
 mod compare;
 mod context;
 mod failure;
@@ -23,6 +24,7 @@ mod upload;
 
 pub(crate) use act::Act;
 pub use api::Api;
+pub(crate) use builtin_task::BuiltinTask;
 pub use context::{Cluster, Context, Duties, Hosted, Peer, UserFile, View, proxy_env};
 pub use failure::Failure;
 pub(crate) use head_start::Traffic;

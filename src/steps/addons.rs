@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-
 use super::pending;
 use crate::addons;
 use crate::config::{Prune, Seen};
 use crate::engine::schedule::Playbook;
-use crate::engine::{Cluster, Context, Definition, Filter, Resource, Run, Session, Task};
+use crate::engine::{BuiltinTask, Cluster, Context, Definition, Filter, Resource, Run, Session};
 use crate::error::Result;
 use crate::event::Change;
 use crate::host::Script;
@@ -93,8 +91,7 @@ struct Deploy {
     plan: Option<Arc<addons::Plan>>,
 }
 
-#[async_trait]
-impl Task for Deploy {
+impl BuiltinTask for Deploy {
     fn changes(&self) -> Vec<Change> {
         self.changes.clone()
     }
@@ -127,8 +124,7 @@ impl Task for Deploy {
 
 struct Rollout;
 
-#[async_trait]
-impl Task for Rollout {
+impl BuiltinTask for Rollout {
     fn changes(&self) -> Vec<Change> {
         vec![Change::new("wait for the add-ons to roll out")]
     }

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
-
 use crate::config::Role;
-use crate::engine::{Cluster, Context, Definition, Resource, Session, Task};
+use crate::engine::{BuiltinTask, Cluster, Context, Definition, Resource, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::Script;
@@ -68,8 +66,7 @@ pub(super) async fn await_own(session: &Session<'_>) -> Result<()> {
 
 struct Wait;
 
-#[async_trait]
-impl Task for Wait {
+impl BuiltinTask for Wait {
     fn changes(&self) -> Vec<Change> {
         vec![Change::new("wait for the API server (it is down)")]
     }

@@ -3,12 +3,12 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
-
 use super::kubelet::RENEW_DAYS;
 use super::pending;
 use super::reconfigure::{COMPONENTS, Part, Settings};
-use crate::engine::{Action, Context, Definition, File, Impact, Problem, Resource, Session, Task};
+use crate::engine::{
+    Action, BuiltinTask, Context, Definition, File, Impact, Problem, Resource, Session,
+};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::{InForce, STAGED_FUNCTIONS, Script, etcd};
@@ -139,8 +139,7 @@ fn restart(context: &Context) -> Result<Vec<Resource>> {
 
 struct IssueClient;
 
-#[async_trait]
-impl Task for IssueClient {
+impl BuiltinTask for IssueClient {
     fn changes(&self) -> Vec<Change> {
         vec![Change::new(
             "issue the kubelet's client certificate (it has expired, or is about to)",

@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
@@ -11,7 +10,7 @@ use super::reconfigure::COMPONENTS;
 use super::upgrade::STAGED;
 use super::{api, pending};
 use crate::engine::schedule::Bracket;
-use crate::engine::{Context, DRAINED, Definition, Resource, Session, Task};
+use crate::engine::{BuiltinTask, Context, DRAINED, Definition, Resource, Session};
 use crate::error::{Error, Kind, Result};
 use crate::event::Change;
 use crate::host::{Script, etcd};
@@ -62,8 +61,7 @@ pub(crate) fn is_cordoned_by_boot(node: &Node) -> bool {
 
 struct Drain;
 
-#[async_trait]
-impl Task for Drain {
+impl BuiltinTask for Drain {
     fn changes(&self) -> Vec<Change> {
         vec![Change::new("cordon and drain the node")]
     }
@@ -100,8 +98,7 @@ struct Uncordon {
     etcd: bool,
 }
 
-#[async_trait]
-impl Task for Uncordon {
+impl BuiltinTask for Uncordon {
     fn changes(&self) -> Vec<Change> {
         vec![Change::new(
             "wait for the node, and uncordon it if boot cordoned it",

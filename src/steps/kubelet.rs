@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use serde_json::json;
 
 use super::certificates;
 use super::kubeadm::documents;
-use crate::engine::{Context, Definition, File, Resource, Session, Task, Unit, UnitGoal};
+use crate::engine::{BuiltinTask, Context, Definition, File, Resource, Session, Unit, UnitGoal};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::{PKI_FOLDER, Script};
@@ -102,8 +101,7 @@ struct Issue {
     why: &'static str,
 }
 
-#[async_trait]
-impl Task for Issue {
+impl BuiltinTask for Issue {
     fn changes(&self) -> Vec<Change> {
         vec![Change::new(format!("issue {CERTIFICATE}{}", self.why))]
     }

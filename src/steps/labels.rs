@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use async_trait::async_trait;
 use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::kubeadm::documents;
 use crate::config::Taint;
-use crate::engine::{Context, Definition, Resource, Session, Task};
+use crate::engine::{BuiltinTask, Context, Definition, Resource, Session};
 use crate::error::{Cause, Error, Result};
 use crate::event::Change;
 
@@ -165,8 +164,7 @@ fn managed(node: &core::Node) -> Result<Managed> {
     Ok(managed)
 }
 
-#[async_trait]
-impl Task for Wanted {
+impl BuiltinTask for Wanted {
     fn changes(&self) -> Vec<Change> {
         self.changes.clone()
     }

@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use async_trait::async_trait;
-
 use super::pending;
-use crate::engine::{Context, Definition, Resource, Session, Task};
+use crate::engine::{BuiltinTask, Context, Definition, Resource, Session};
 use crate::error::Result;
 use crate::event::Change;
 use crate::host::Script;
@@ -56,8 +54,7 @@ struct Verify {
     spread: bool,
 }
 
-#[async_trait]
-impl Task for Verify {
+impl BuiltinTask for Verify {
     fn changes(&self) -> Vec<Change> {
         let spread = self
             .spread

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Node;
 
 use super::network::{UNVERIFIED, has_dns};
 use crate::addons::obstacles_on;
-use crate::engine::{Action, Context, Definition, Resource, Session, Task};
+use crate::engine::{Action, BuiltinTask, Context, Definition, Resource, Session};
 use crate::error::{Error, Kind, Result};
 use crate::event::Change;
 use crate::host::Script;
@@ -55,8 +54,7 @@ struct Wait {
     network: bool,
 }
 
-#[async_trait]
-impl Task for Wait {
+impl BuiltinTask for Wait {
     fn changes(&self) -> Vec<Change> {
         let state = if self.network { "be Ready" } else { "register" };
         vec![Change::new(format!("wait for the node to {state}"))]

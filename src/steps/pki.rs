@@ -1,9 +1,7 @@
 //! The cluster's keys, on their way between the folder and the control planes.
 
-use async_trait::async_trait;
-
 use super::kubelet::RENEW_DAYS;
-use crate::engine::{Cluster, Context, Definition, File, Resource, Session, Task};
+use crate::engine::{BuiltinTask, Cluster, Context, Definition, File, Resource, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::{PKI_FOLDER, Remote, Script};
@@ -80,8 +78,7 @@ struct Download {
     admin: bool,
 }
 
-#[async_trait]
-impl Task for Download {
+impl BuiltinTask for Download {
     fn changes(&self) -> Vec<Change> {
         let pki = (!self.missing.is_empty())
             .then(|| format!("save in pki/: {}", self.missing.join(", ")));

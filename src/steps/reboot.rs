@@ -7,11 +7,9 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
-
 use super::{packages, pending};
 use crate::engine::{
-    Action, Context, DRAINED, Definition, Impact, Problem, Resource, Session, Task,
+    Action, BuiltinTask, Context, DRAINED, Definition, Impact, Problem, Resource, Session,
 };
 use crate::error::{Kind, Result};
 use crate::event::Change;
@@ -211,8 +209,7 @@ struct Reboot {
     await_packages: Option<Script>,
 }
 
-#[async_trait]
-impl Task for Reboot {
+impl BuiltinTask for Reboot {
     fn changes(&self) -> Vec<Change> {
         vec![Change::new("reboot, and wait for the host")]
     }

@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use async_trait::async_trait;
-
 use super::kubeadm::documents;
 use super::{cri, download, packages, upgrade};
 use crate::config::{Role, Runtime};
-use crate::engine::{Context, Download, Problem, Resource, Session, Task};
+use crate::engine::{BuiltinTask, Context, Download, Problem, Resource, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::Script;
@@ -153,8 +151,7 @@ struct Compare {
     list: Script,
 }
 
-#[async_trait]
-impl Task for Compare {
+impl BuiltinTask for Compare {
     fn changes(&self) -> Vec<Change> {
         vec![Change::new("compare kubeadm's images with the bundle")]
     }
@@ -182,8 +179,7 @@ struct Load {
     list: Script,
 }
 
-#[async_trait]
-impl Task for Load {
+impl BuiltinTask for Load {
     fn changes(&self) -> Vec<Change> {
         let text = format!("pin {} images, and upload those that it lacks", self.count);
         vec![Change::new(text)]

@@ -3,12 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use serde_json::json;
 
 use super::request::{REQUESTS, is_from, objection, pending_requests};
-use crate::engine::{Context, Resource, Session, Task};
+use crate::engine::{BuiltinTask, Context, Resource, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::Script;
@@ -36,8 +35,7 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
 
 struct Approve;
 
-#[async_trait]
-impl Task for Approve {
+impl BuiltinTask for Approve {
     fn changes(&self) -> Vec<Change> {
         vec![Change::new(
             "approve the kubelet's request for a serving certificate",

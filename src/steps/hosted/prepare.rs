@@ -1,9 +1,8 @@
 //! Creates the objects that `kubeadm init` would have, and leaves everyone else's alone.
 
-use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use crate::engine::{Context, Resource, Session, Task};
+use crate::engine::{BuiltinTask, Context, Resource, Session};
 use crate::error::Result;
 use crate::event::Change;
 use crate::kube::{Found, Ref, text};
@@ -87,8 +86,7 @@ struct Prepare {
     changes: Vec<Change>,
 }
 
-#[async_trait]
-impl Task for Prepare {
+impl BuiltinTask for Prepare {
     fn changes(&self) -> Vec<Change> {
         self.changes.clone()
     }

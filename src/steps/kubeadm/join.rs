@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
 use super::{Attempt, FUNCTIONS};
 use crate::config::{Table, merge};
-use crate::engine::{Context, Resource, Session, Task};
+use crate::engine::{BuiltinTask, Context, Resource, Session};
 use crate::error::{Error, Kind, Result};
 use crate::event::Change;
 use crate::host::{Remote, Script, etcd};
@@ -49,8 +48,7 @@ struct Join {
     etcd_added: bool,
 }
 
-#[async_trait]
-impl Task for Join {
+impl BuiltinTask for Join {
     fn changes(&self) -> Vec<Change> {
         let record = &self.attempt.record;
         let role = if record.control_plane {

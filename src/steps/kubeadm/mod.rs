@@ -6,10 +6,8 @@ mod join;
 pub mod objects;
 pub mod v1beta3;
 
-use async_trait::async_trait;
-
 use self::attempt::Attempt;
-use crate::engine::{Action, Context, Definition, Resource, Session, Step, Task, Traffic};
+use crate::engine::{Action, BuiltinTask, Context, Definition, Resource, Session, Step, Traffic};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::Script;
@@ -72,8 +70,7 @@ fn init(context: &Context) -> Result<Vec<Resource>> {
 
 struct Init(Attempt);
 
-#[async_trait]
-impl Task for Init {
+impl BuiltinTask for Init {
     fn changes(&self) -> Vec<Change> {
         vec![
             Change::new("start the cluster")

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use serde_json::json;
 
 use super::parts::{ETCD, KUBELET};
 use super::{COMPONENTS, Part, SEAL, Settings, UNFINISHED, for_kubelet, sealed_files};
-use crate::engine::{Cluster, Context, Session, Task};
+use crate::engine::{BuiltinTask, Cluster, Context, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::{Record, STAGED_FUNCTIONS, Script, etcd};
@@ -152,8 +151,7 @@ fn addons(context: &Context, wanted: &Settings, proxy: bool, dns: bool) -> Vec<&
     proxy.into_iter().chain(dns).collect()
 }
 
-#[async_trait]
-impl Task for Reconfigure {
+impl BuiltinTask for Reconfigure {
     fn changes(&self) -> Vec<Change> {
         self.changes.clone()
     }

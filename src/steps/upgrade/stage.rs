@@ -1,9 +1,7 @@
 //! Fetches what an upgrade needs while the node still serves.
 
-use async_trait::async_trait;
-
 use super::{STAGED, is_due};
-use crate::engine::{Context, Download, Resource, Session, Task};
+use crate::engine::{BuiltinTask, Context, Download, Resource, Session};
 use crate::error::Result;
 use crate::event::Change;
 use crate::host::Script;
@@ -45,8 +43,7 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
 
 struct Fetch(Download);
 
-#[async_trait]
-impl Task for Fetch {
+impl BuiltinTask for Fetch {
     fn changes(&self) -> Vec<Change> {
         let (name, version) = (self.0.artifact.name(), &self.0.version);
         vec![Change::new(format!("fetch {name} {version}"))]

@@ -13,6 +13,7 @@ use crate::release::{Wanted, check_support};
 #[derive(clap::Subcommand)]
 pub enum Command {
     Init(Init),
+    Adopt(super::adopt::Args),
     /// Destroy the cluster: clean every listed host, and make the folder forget it
     #[command(after_help = "Example:\n  boot cluster reset --dry-run")]
     Reset {
@@ -55,6 +56,7 @@ impl Command {
     pub async fn run(self, app: &App) -> Result<()> {
         match self {
             Self::Init(init) => init.run(app),
+            Self::Adopt(adopt) => adopt.run(app).await,
             Self::Reset {
                 dry_run,
                 steps,

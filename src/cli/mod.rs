@@ -1,6 +1,7 @@
 //! Arguments, and a file per command. The work is in `ops`.
 
 mod addon;
+mod adopt;
 mod app;
 mod apply;
 mod bundle;
@@ -109,7 +110,7 @@ pub fn command() -> clap::Command {
 #[tokio::main]
 pub async fn main() -> ExitCode {
     let matches = command().try_get_matches();
-    let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
+    let mut cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && flags::asks_for_json() => {
             let text = error.to_string();
@@ -122,6 +123,10 @@ pub async fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    // The run's logs belong in the new folder too.
+    if let Command::Cluster(cluster::Command::Adopt(adopt)) = &cli.command {
+        cli.global.folder.extend(&adopt.dir);
+    }
     let app = match App::new(&cli.global) {
         Ok(app) => app,
         Err(error) => return app::refuse(cli.global.json(), error),

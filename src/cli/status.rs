@@ -37,6 +37,8 @@ fn api(status: &Status) -> &'static str {
         "up"
     } else if !planes.is_empty() && planes.iter().all(|row| row.state == "unreachable") {
         "unknown, since boot could not log in to a control plane"
+    } else if planes.iter().any(|row| row.state == "foreign") {
+        "unknown, since the control plane is not this folder's; if boot did not build it, see `boot cluster adopt`"
     } else {
         "down"
     }

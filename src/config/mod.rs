@@ -33,7 +33,7 @@ pub use folder::Folder;
 pub use lock::{ClusterPin, Lock};
 pub use merge::merge;
 pub use model::*;
-pub(crate) use policy::{Policy, Prune, StatedImpact};
+pub(crate) use policy::{Policy, Prune, RuntimeChoice, StatedImpact};
 pub use schema::schema;
 pub(crate) use seen::Seen;
 pub use spelling::suggest;

@@ -22,9 +22,19 @@ pub(crate) enum Prune {
     Ask,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum RuntimeChoice {
+    #[default]
+    Containerd,
+    External,
+    /// A host that has a runtime keeps it, and the others get boot's. `Config` has the latter.
+    Any,
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Policy {
     pub prune: Prune,
+    pub runtime: RuntimeChoice,
     files: Vec<(String, Selector, StatedImpact)>,
 }
 
@@ -48,6 +58,7 @@ impl Policy {
         }
         Ok(Self {
             prune: file.prune,
+            runtime: file.runtime,
             files,
         })
     }

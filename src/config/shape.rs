@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::explain::keys_of;
 use super::lenient::{List, Scalar, TextOr};
 use super::policy::{Prune, StatedImpact};
-use super::{Cni, Encoding, Firewall, Role, Runtime, Selinux, Swap, Table};
+use super::{Cni, Encoding, Firewall, Role, Selinux, Swap, Table};
 use crate::release::{Mirrors, Wanted};
 
 /// A Kubernetes cluster, as boot builds and keeps it.
@@ -38,7 +38,7 @@ pub struct Cluster {
     /// Sign the kubelets' serving certificates with a CA that the API server verifies.
     pub kubelet_ca: Option<bool>,
     /// Whether boot installs containerd or the hosts bring a runtime.
-    pub runtime: Runtime,
+    pub runtime: super::RuntimeChoice,
     /// The socket of an external runtime.
     pub cri_socket: Option<String>,
     /// What to do about swap.

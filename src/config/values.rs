@@ -7,7 +7,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::policy::{Prune, StatedImpact};
+use super::policy::{Prune, RuntimeChoice, StatedImpact};
 use super::schema::described;
 use super::spelling::{fold, suggest};
 use super::{Cni, Encoding, Firewall, Network, Role, Runtime, Selinux, Swap, Taint, Window, names};
@@ -73,6 +73,8 @@ words!(Role, "role", ControlPlane: "control-plane" | "master", Worker: "worker")
 words!(Cni, "pod network", Flannel: "flannel", Cilium: "cilium", None: "none";
     "for another, set \"none\" and make it an add-on of your own");
 words!(Runtime, "runtime", Containerd: "containerd", External: "external";
+    "\"external\" uses the CRI-O, cri-dockerd or containerd that the hosts have");
+words!(RuntimeChoice, "runtime", Containerd: "containerd", External: "external", Any: "any";
     "\"external\" uses the CRI-O, cri-dockerd or containerd that the hosts have");
 words!(Swap, "swap setting", Off: "off", Allow: "allow");
 words!(Firewall, "firewall setting", Open: "open", Disable: "disable", Leave: "leave");

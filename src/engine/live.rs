@@ -41,7 +41,7 @@ impl LiveHost<'_> {
     pub(super) fn context<'c>(&'c self, view: &'c View) -> Context<'c> {
         Context {
             cluster: &self.run.cluster,
-            config: &self.run.cluster.config,
+            config: self.run.config_for(&self.facts),
             view,
             host: &self.machine.host,
             node: &self.node,

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::head_start::HeadStart;
 use super::schedule::{Options, Playbook};
 use super::{Api, Cluster, Filter, Machine, Node, Pins, Stop, View, proxy_env};
-use crate::config::{ClusterPin, Lock, Policy};
+use crate::config::{ClusterPin, Config, Lock, Policy, Runtime, RuntimeChoice};
 use crate::error::Result;
 use crate::event::Events;
 use crate::host::{Facts, read_pki};
@@ -32,6 +32,8 @@ pub struct Run {
     slots: Semaphore,
     pub(crate) head_start: HeadStart,
     pub(crate) policy: Policy,
+    /// The settings for a host that keeps its own runtime, with `runtime = "any"`.
+    external: OnceLock<Config>,
     /// A host has been disrupted since the view's Nodes were read.
     pub(super) nodes_are_old: AtomicBool,
     view: Mutex<Arc<View>>,
@@ -62,6 +64,7 @@ impl Run {
             unfinished: watch::Sender::new(0),
             stop: Stop::new(interrupt),
             policy: Policy::default(),
+            external: OnceLock::new(),
             nodes_are_old: AtomicBool::new(false),
         }
     }
@@ -83,6 +86,18 @@ impl Run {
             stop: &self.stop,
             events,
         }
+    }
+
+    /// The cluster's settings, as they apply to this host.
+    pub(crate) fn config_for(&self, facts: &Facts) -> &Config {
+        let config = &self.cluster.config;
+        if self.policy.runtime != RuntimeChoice::Any || !facts.has_own_runtime() {
+            return config;
+        }
+        self.external.get_or_init(|| Config {
+            runtime: Runtime::External,
+            ..config.clone()
+        })
     }
 
     pub(crate) async fn look_at_nodes(&self) -> Result<()> {

@@ -190,6 +190,17 @@ impl Facts {
         self.exists(&format!("/var/lib/boot/pending/{work}"))
     }
 
+    /// Whether the host runs containers with a runtime that boot did not install.
+    pub(crate) fn has_own_runtime(&self) -> bool {
+        let sockets = [
+            "/run/containerd/containerd.sock",
+            "/run/crio/crio.sock",
+            "/run/cri-dockerd.sock",
+        ];
+        !self.in_force.versions.contains_key("containerd")
+            && (self.is_member() || sockets.iter().any(|socket| self.exists(socket)))
+    }
+
     pub fn has_control_plane_state(&self) -> bool {
         [
             "/etc/kubernetes/admin.conf",

@@ -5,6 +5,7 @@ mod distro;
 pub mod etcd;
 mod facts;
 mod in_force;
+pub(crate) mod layout;
 mod lock;
 mod observe;
 mod record;

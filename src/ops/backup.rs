@@ -28,7 +28,9 @@ pub async fn backup(
     path: &Path,
     recipients: &[String],
 ) -> Result<About> {
-    require_local_etcd(config)?;
+    if config.kubeconfig.is_some() {
+        require_local_etcd(config)?;
+    }
     let unwritable = format!("cannot write {}", path.display());
     if path.exists() && !(path.is_file() && is_replaceable(path).or_usage(&unwritable)?) {
         let message = format!("{} exists, and is not a backup", path.display());
@@ -138,7 +140,7 @@ pub fn require_local_etcd(config: &Config) -> Result<()> {
     }
     Err(
         Error::usage("this cluster's etcd does not run on its control planes")
-            .with_hint("use the tools of whoever runs it"),
+            .with_hint("use the tools of whoever runs it; an archive of `boot etcd backup` holds a snapshot for etcdutl"),
     )
 }
 

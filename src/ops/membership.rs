@@ -55,7 +55,7 @@ impl Identity {
             return Err(
                 Error::failed("the host belongs to a cluster that boot did not build")
                     .because("it has kubeadm's files, and no record of boot's")
-                    .with_hint("check the target; boot never takes over or resets such a host"),
+                    .with_hint("check the target; to manage that cluster, run `boot cluster adopt DIR --target CONTROL-PLANE`"),
             );
         };
         if !ours {

@@ -1,6 +1,7 @@
 //! What each command does, apart from its arguments and its display.
 
 pub mod addon_list;
+pub(crate) mod adopt;
 pub mod apply;
 pub mod backup;
 pub mod bundle;

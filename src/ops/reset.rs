@@ -117,7 +117,7 @@ async fn is_our_etcd_member(env: &Env, machine: &Machine, facts: &Facts) -> Resu
         }
         // Our record beside another CA: someone has since joined the host elsewhere by hand.
         Err(error) if lock.cluster.is_some_and(|pin| pin.id == record.cluster_id) => Err(error),
-        Err(_) if record.control_plane && has_live_etcd(machine, facts).await? => {
+        Err(_) if removal::own_etcd(facts).is_some() && has_live_etcd(machine, facts).await? => {
             let cluster = &record.cluster_name;
             Err(Error::failed(format!("it is a live etcd member of another cluster, `{cluster}`"))
                 .with_hint("use that cluster's folder or, if it is lost, first run `kubeadm reset` on the host"))

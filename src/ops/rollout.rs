@@ -282,8 +282,7 @@ impl<'a> Site<'a> for Rollout<'a> {
 
     async fn snapshot(&self, impact: Impact) -> Result<()> {
         let (cluster, members) = (&self.run.cluster, self.fleet.members());
-        let Some((source, found)) = members.first().filter(|_| cluster.config.has_own_etcd())
-        else {
+        let Some((source, found)) = members.first() else {
             return Ok(());
         };
         // Tries of one change share a name, by which the first is kept when the others are pruned.
@@ -294,8 +293,10 @@ impl<'a> Site<'a> for Rollout<'a> {
         };
         match etcd::safety_snapshot(&self.env.folder, &source.machine.remote().await?, &why).await {
             Ok(path) => self.env.notice(format!("saved {}", path.display())),
-            // A repair cannot wait for what it is to mend.
-            Err(error) if !found.facts.api_ready => self.env.warn(error.to_string(), None),
+            // A repair cannot wait for what it is to mend, and an external etcd may refuse boot.
+            Err(error) if !found.facts.api_ready || !cluster.config.has_own_etcd() => {
+                self.env.warn(error.to_string(), None)
+            }
             Err(error) => return Err(error),
         }
         Ok(())

@@ -26,7 +26,7 @@ pub fn check(run: &Run, fleet: &Fleet) -> Result<()> {
     for (plane, found) in &members {
         let context = Context {
             cluster,
-            config: &cluster.config,
+            config: run.config_for(&found.facts),
             view: &view,
             host: &plane.machine.host,
             node: &found.node,

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::reconfigure::COMPONENTS;
 use super::upgrade::STAGED;
-use super::{api, pending};
+use super::{adopted, api, pending};
 use crate::engine::schedule::Bracket;
 use crate::engine::{BuiltinTask, Context, DRAINED, Definition, Resource, Session};
 use crate::error::{Error, Kind, Result};
@@ -45,7 +45,10 @@ pub(super) fn drain(context: &Context) -> Result<Vec<Resource>> {
 
 pub(super) fn uncordon(context: &Context) -> Result<Vec<Resource>> {
     let task = context.member().map(|record| Uncordon {
-        version: format!("v{}", record.kubernetes),
+        // An adopted host's own kubelet may be of an earlier patch.
+        version: (context.facts.in_force.versions.contains_key("kubelet")
+            || !adopted::was_adopted(context.facts))
+        .then(|| format!("v{}", record.kubernetes)),
         network: context.has_pod_network(),
         etcd: context.is_control_plane() && context.config.has_own_etcd(),
     });
@@ -93,7 +96,7 @@ impl BuiltinTask for Drain {
 
 struct Uncordon {
     /// The kubelet's, as the Node reports it.
-    version: String,
+    version: Option<String>,
     network: bool,
     etcd: bool,
 }
@@ -137,11 +140,13 @@ impl Uncordon {
         let is_back = |node: &Node| {
             let info = node.status.as_ref().and_then(|s| s.node_info.as_ref());
             info.is_some_and(|info| {
-                info.kubelet_version.split(['-', '+']).next() == Some(&self.version)
+                let version = info.kubelet_version.split(['-', '+']).next();
+                (self.version.is_none() || version == self.version.as_deref())
                     && info.boot_id == session.facts.boot_id
             }) && (is_ready(node) || !self.network)
         };
-        let what = format!("to be Ready at {}", self.version);
+        let at = self.version.iter().map(|version| format!(" at {version}"));
+        let what = format!("to be Ready{}", String::from_iter(at));
         (kube.wait_for_node(&session.node.name, &what, READY_LIMIT, is_back)).await?;
         Ok(kube)
     }

@@ -1,5 +1,6 @@
 //! Kernel modules and parameters, now and after a reboot.
 
+use super::adopted;
 use crate::engine::{Context, Definition, File, Resource};
 use crate::error::Result;
 
@@ -7,17 +8,17 @@ pub(super) const STEPS: &[Definition] = &[
     Definition::new(
         "kernel.check-modules",
         "Checks that each module is built in or loadable",
-        check,
+        |context| adopted::unless_as_found(context, check),
     ),
     Definition::new(
         "kernel.load-modules",
         "Loads the modules, now and at each boot",
-        load,
+        |context| adopted::unless_as_found(context, load),
     ),
     Definition::new(
         "kernel.configure-parameters",
         "Turns on forwarding and bridge filtering, now and at each boot",
-        configure,
+        |context| adopted::unless_as_found(context, configure),
     ),
 ];
 

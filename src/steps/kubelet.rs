@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::certificates;
 use super::kubeadm::documents;
+use super::{adopted, certificates};
 use crate::engine::{BuiltinTask, Context, Definition, File, Resource, Session, Unit, UnitGoal};
 use crate::error::{Error, Result};
 use crate::event::Change;
@@ -41,6 +41,7 @@ pub(super) const STEPS: &[Definition] = &[
 const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
 const KEY: &str = "/var/lib/kubelet/pki/kubelet.key";
 const LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
+pub(super) const UNIT: &str = "/etc/systemd/system/kubelet.service";
 pub const RENEW_DAYS: i64 = 30;
 
 fn root_certificate(context: &Context) -> Result<Vec<Resource>> {
@@ -132,13 +133,31 @@ impl BuiltinTask for Issue {
 }
 
 fn configure(context: &Context) -> Result<Vec<Resource>> {
-    let unit = template::builtin("host/kubelet.service", &json!({}))?;
-    Ok(vec![
-        File::new("/etc/systemd/system/kubelet.service", unit)
-            .restarts("kubelet")
-            .into(),
-        patch_file(context).into(),
-    ])
+    let (facts, patch) = (context.facts, patch_file(context));
+    if adopted::is_as_found(context) {
+        return Ok(Vec::from_iter(
+            facts.claimed.contains(&patch.path).then(|| patch.into()),
+        ));
+    }
+    let mut files = vec![File::new(
+        UNIT,
+        template::builtin("host/kubelet.service", &json!({}))?,
+    )];
+    if adopted::was_adopted(facts) {
+        let text = "# Written by boot. It hides the drop-in of kubeadm's package, which starts /usr/bin/kubelet.\n";
+        files.push(File::new(format!("{UNIT}.d/10-kubeadm.conf"), text));
+    }
+    let files = files.into_iter().map(|file| file.restarts("kubelet"));
+    Ok(files.chain([patch]).map(Resource::from).collect())
+}
+
+/// Shell that writes the patch on an adopted host, which has none until kubeadm first needs it.
+pub(super) fn first_patch(context: &Context) -> String {
+    let patch = patch_file(context);
+    match adopted::was_adopted(context.facts) && !context.facts.claimed.contains(&patch.path) {
+        true => patch.script(),
+        false => String::new(),
+    }
 }
 
 pub(super) fn patch_file(context: &Context) -> File {

@@ -32,5 +32,8 @@ fn install(context: &Context) -> Result<Vec<Resource>> {
             downloads.push(download(context, Artifact::Helm, "/usr/local/bin"));
         }
     }
+    if super::adopted::is_as_found(context) {
+        downloads.retain(|own| own.artifact == Artifact::Helm);
+    }
     Ok(downloads.into_iter().map(Resource::from).collect())
 }

@@ -11,6 +11,7 @@ use crate::config::Taint;
 use crate::engine::{BuiltinTask, Context, Definition, Resource, Session};
 use crate::error::{Cause, Error, Result};
 use crate::event::Change;
+use crate::kube::Kube;
 
 pub(super) const STEPS: &[Definition] = &[Definition::new(
     "node.label",
@@ -31,7 +32,7 @@ struct Managed {
 }
 
 #[derive(Clone, Default)]
-struct Wanted {
+pub(super) struct Wanted {
     labels: BTreeMap<String, String>,
     taints: Vec<Taint>,
     /// kubeadm's own taint, which is boot's to set or lift on a control plane.
@@ -40,31 +41,51 @@ struct Wanted {
 }
 
 fn label(context: &Context) -> Result<Vec<Resource>> {
-    let mut wanted = Wanted {
-        labels: context.host.labels.clone(),
-        taints: context.host.taints.clone(),
-        role_taint: context
-            .is_control_plane()
-            .then_some(!context.config.schedule_on_control_plane),
-        changes: Vec::new(),
-    };
-    let registering = core::Node {
-        spec: Some(core::NodeSpec {
-            taints: Some(documents::taints(context)),
-            ..Default::default()
-        }),
-        ..Default::default()
-    };
-    wanted.changes = wanted
-        .reconcile(context.registered().unwrap_or(&registering))?
-        .0;
-    Ok((!wanted.changes.is_empty())
-        .then(|| Resource::task(wanted))
-        .into_iter()
-        .collect())
+    Ok(Vec::from_iter(Wanted::of(context)?.map(Resource::task)))
 }
 
 impl Wanted {
+    /// Nothing if the Node is as it should be.
+    pub fn of(context: &Context) -> Result<Option<Self>> {
+        let mut wanted = Self {
+            labels: context.host.labels.clone(),
+            taints: context.host.taints.clone(),
+            role_taint: context
+                .is_control_plane()
+                .then_some(!context.config.schedule_on_control_plane),
+            changes: Vec::new(),
+        };
+        let registering = core::Node {
+            spec: Some(core::NodeSpec {
+                taints: Some(documents::taints(context)),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        wanted.changes = wanted
+            .reconcile(context.registered().unwrap_or(&registering))?
+            .0;
+        Ok((!wanted.changes.is_empty()).then_some(wanted))
+    }
+
+    /// `node` is the Node `name`, as it was last seen.
+    pub async fn apply(&self, kube: &Kube, name: &str, mut node: core::Node) -> Result<()> {
+        for _ in 0..CONFLICT_RETRIES {
+            let (changes, patch) = self.reconcile(&node)?;
+            if changes.is_empty() || kube.patch_node(name, &patch, false).await? {
+                return Ok(());
+            }
+            node = kube
+                .get(&format!("/api/v1/nodes/{name}"))
+                .await?
+                .unwrap_or(node);
+        }
+        Err(
+            Error::failed("the Node kept changing while boot labelled it")
+                .with_hint("run the same command again"),
+        )
+    }
+
     /// The differences, and the merge patch that ends them.
     fn reconcile(&self, node: &core::Node) -> Result<(Vec<Change>, Value)> {
         let before = managed(node)?;
@@ -171,21 +192,8 @@ impl BuiltinTask for Wanted {
 
     async fn run(&self, session: &Session<'_>) -> Result<()> {
         let (kube, name) = (session.run.api.kube().await?, &session.node.name);
-        let mut node = super::node::registered(session).await?;
-        for _ in 0..CONFLICT_RETRIES {
-            let (changes, patch) = self.reconcile(&node)?;
-            if changes.is_empty() || kube.patch_node(name, &patch, false).await? {
-                return Ok(());
-            }
-            node = kube
-                .get(&format!("/api/v1/nodes/{name}"))
-                .await?
-                .unwrap_or(node);
-        }
-        Err(
-            Error::failed("the Node kept changing while boot labelled it")
-                .with_hint("run the same command again"),
-        )
+        let node = super::node::registered(session).await?;
+        self.apply(&kube, name, node).await
     }
 }
 

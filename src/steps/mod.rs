@@ -1,6 +1,7 @@
 //! The built-in steps, a file per family, and the playbooks that order them.
 
 pub(crate) mod addons;
+pub(crate) mod adopted;
 pub(crate) mod api;
 mod by_host;
 mod certificates;

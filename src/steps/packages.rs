@@ -43,12 +43,20 @@ pub fn missing(context: &Context) -> Vec<Helper> {
             updates && Family::of(facts) == Some(Family::Rhel),
         ),
     ];
+    // An adopted host runs without the rest already.
+    let as_found = super::adopted::is_as_found(context);
+    let is_asked_for = |helper: &Helper| {
+        matches!(
+            helper,
+            Helper::Updater | Helper::Program("keepalived" | "needs-restarting")
+        )
+    };
     (programs.into_iter())
         .filter_map(|(program, needed)| needed.then_some(Helper::Program(program)))
         .chain([Helper::CaCertificates])
         .chain(selinux.then_some(Helper::ContainerPolicy))
         .chain(updates.then_some(Helper::Updater))
-        .filter(|helper| !helper.is_on(facts))
+        .filter(|helper| !helper.is_on(facts) && (!as_found || is_asked_for(helper)))
         .collect()
 }
 

@@ -1,6 +1,6 @@
 //! The built-in playbooks, with the user's own steps in their places.
 
-use super::{reboot, removal, restore};
+use super::{adopted, reboot, removal, restore};
 use crate::config::user_steps::{self, Place, UserStep};
 use crate::config::{Folder, StatedImpact};
 use crate::engine::schedule::{Bracket, Group, Phase, Playbook};
@@ -42,6 +42,10 @@ pub(crate) fn reboot(choice: reboot::Choice) -> Result<Playbook> {
     built_in!("reboot", &[super::all(), reboot::steps(choice)].concat())
 }
 
+pub(crate) fn adopt() -> Result<Playbook> {
+    built_in!("adopt", adopted::STEPS)
+}
+
 pub(crate) fn remove() -> Result<Playbook> {
     built_in!("remove", removal::STEPS)
 }
@@ -73,6 +77,7 @@ pub(crate) fn others() -> Result<Vec<Playbook>> {
         reset_cluster(),
         restore(),
         restore_prepare(),
+        adopt(),
     ];
     all.into_iter().collect()
 }

@@ -22,7 +22,10 @@ pub(super) const STEPS: &[Definition] = &[
 
 fn apparmor(context: &Context) -> Result<Vec<Resource>> {
     let unit = context.facts.unit("apparmor");
-    if !context.facts.apparmor || (unit.active && unit.enabled) {
+    if !context.facts.apparmor
+        || (unit.active && unit.enabled)
+        || super::adopted::is_as_found(context)
+    {
         return Ok(Vec::new());
     }
     let mut start = action("enable and start apparmor", "apparmor_start");
@@ -41,6 +44,9 @@ fn selinux(context: &Context) -> Result<Vec<Resource>> {
     if context.config.selinux == Selinux::Permissive {
         let summary = "make SELinux permissive, now and at each boot";
         actions.push(action(summary, "selinux_permit").unless(call("selinux_is_permissive")));
+    }
+    if super::adopted::is_as_found(context) {
+        return Ok(actions.into_iter().map(Resource::from).collect());
     }
     // Static pods run confined, and the runtime does not relabel what they mount from the host.
     let shared = if context.is_control_plane() {

@@ -2,6 +2,7 @@
 //! those in a module named `slow` are left to `make test-all`.
 
 mod addons;
+mod adopt;
 mod air_gap;
 mod backup;
 mod bootstrap;

@@ -14,7 +14,7 @@ pub(super) use network::address;
 pub(super) use settings::duration;
 
 use super::document::{At, Document, SIZE_LIMIT};
-use super::{Cni, Config, Folder, Hooks, Kubeadm, Role, Runtime, names, shape};
+use super::{Cni, Config, Folder, Hooks, Kubeadm, Role, Runtime, RuntimeChoice, names, shape};
 use crate::error::{Error, Result};
 use crate::{local, release};
 use passthrough::Kind;
@@ -76,7 +76,7 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
             .with_hint("`kubeconfig` is for a hosted control plane: remove it, or this host"));
     }
     let hosts: Vec<_> = hosts.into_iter().map(|(host, _)| host).collect();
-    if file.cri_socket.is_some() && file.runtime != Runtime::External {
+    if file.cri_socket.is_some() && file.runtime != RuntimeChoice::External {
         return Err(root
             .at("cri_socket")
             .error("`cri_socket` is for a runtime that the hosts bring")
@@ -97,7 +97,10 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
         kubeconfig: path(file.kubeconfig, root, "kubeconfig", folder)?,
         schedule_on_control_plane: file.schedule_on_control_plane,
         kubelet_ca: file.kubelet_ca.unwrap_or(!hosted),
-        runtime: file.runtime,
+        runtime: match file.runtime {
+            RuntimeChoice::External => Runtime::External,
+            RuntimeChoice::Containerd | RuntimeChoice::Any => Runtime::Containerd,
+        },
         cri_socket: optional(file.cri_socket, root, "cri_socket", settings::socket)?,
         swap: file.swap,
         firewall: file.firewall,

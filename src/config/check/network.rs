@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::config::document::At;
-use crate::config::{Config, Network, merge, shape};
+use crate::config::{Cni, Config, Network, merge, shape};
 use crate::error::{Error, Result};
 
 const DEFAULT_PODS: [&str; 2] = ["10.244.0.0/16", "fd00:10:244::/56"];
@@ -65,7 +65,18 @@ fn or_default(nets: &[IpNet], other: &[IpNet], defaults: [&str; 2]) -> Result<Ve
 }
 
 pub fn convert(file: shape::Network, at: &At) -> Result<Network> {
-    let pods = file.pods.each(&at.at("pods"), exact_subnet)?;
+    // With "none", the pod network hands out addresses without Kubernetes' help.
+    let unmanaged = matches!(&file.pods.0[..], [only] if only.trim().eq_ignore_ascii_case("none"));
+    if unmanaged && file.cni != Some(Cni::None) {
+        return Err(at
+            .at("pods")
+            .error("boot's pod networks need a subnet")
+            .with_hint("name one, or set cni = \"none\""));
+    }
+    let pods = match unmanaged {
+        true => Vec::new(),
+        false => file.pods.each(&at.at("pods"), exact_subnet)?,
+    };
     let services = file.services.each(&at.at("services"), exact_subnet)?;
     for (key, nets) in [("pods", &pods), ("services", &services)] {
         if nets.len() > 2 || (nets.len() == 2 && is_v6(&nets[0]) == is_v6(&nets[1])) {
@@ -75,14 +86,18 @@ pub fn convert(file: shape::Network, at: &At) -> Result<Network> {
     }
     let network = Network {
         cni: file.cni.unwrap_or_default(),
-        pods: or_default(&pods, &services, DEFAULT_PODS)?,
+        pods: if unmanaged {
+            Vec::new()
+        } else {
+            or_default(&pods, &services, DEFAULT_PODS)?
+        },
         services: or_default(&services, &pods, DEFAULT_SERVICES)?,
         nodes: file
             .nodes
             .each(&at.at("nodes"), |text| Ok(subnet(&text)?.trunc()))?,
     };
     let (of_pods, of_services) = (families(&network.pods), families(&network.services));
-    if of_pods != of_services {
+    if of_pods != of_services && !unmanaged {
         return Err(at
             .at("services")
             .error(format!(
@@ -171,11 +186,11 @@ pub fn check(config: &Config, root: &At) -> Result<()> {
     at.check(check_outside(&config.network, vip))?;
     if !config
         .network
-        .pods
+        .services
         .iter()
         .any(|net| is_v6(net) == vip.is_ipv6())
     {
-        let families = families(&config.network.pods);
+        let families = families(&config.network.services);
         return Err(at
             .error(format!(
                 "the cluster is {families}, and the VIP {vip} is not"
@@ -183,7 +198,7 @@ pub fn check(config: &Config, root: &At) -> Result<()> {
             .with_hint("use a VIP of the same family as `pods` and `services` in [network]"));
     }
     // keepalived talks to its peers at their first addresses, and holds only that family.
-    let mut first = config.network.pods.iter().take(1);
+    let mut first = config.network.services.iter().take(1);
     if config.control_planes().count() > 1 && first.any(|net| is_v6(net) != vip.is_ipv6()) {
         return Err(at
             .error(format!("the VIP {vip} is of the cluster's second family"))

@@ -6,6 +6,7 @@ mod starter;
 
 use std::path::Path;
 
+pub(crate) use starter::hosts_text;
 pub use starter::{Starter, create, starter_text};
 use toml_edit::{DocumentMut, Table, TableLike, Value};
 

@@ -111,13 +111,15 @@ pub fn starter_text(folder: &Folder, starter: &Starter) -> String {
             .filter(|(_, wanted)| *wanted)
             .map(|(section, _)| *section),
     );
-    text.extend(
-        starter
-            .hosts
-            .iter()
-            .map(|host| format!("\n[[hosts]]\n{}", entry(host, folder))),
-    );
-    text
+    text + &hosts_text(&starter.hosts, folder)
+}
+
+/// An entry of `[[hosts]]` for each.
+pub(crate) fn hosts_text(hosts: &[Host], folder: &Folder) -> String {
+    let each = hosts
+        .iter()
+        .map(|host| format!("\n[[hosts]]\n{}", entry(host, folder)));
+    each.collect()
 }
 
 /// Makes the folder, `cluster.toml` and `.gitignore`. Returns false, and touches nothing, if

@@ -6,6 +6,10 @@
 boot_etcd() {
     manifest=/etc/kubernetes/manifests/etcd.yaml
     pki=/etc/kubernetes/pki/etcd
+    if [ ! -e $manifest ] && grep -qs '"external": {' /var/lib/boot/node.json; then
+        boot_external_etcd "$@"
+        return
+    fi
     [ -e $manifest ] || { echo "$manifest does not exist" >&2 && return 1; }
     url=$(sed -n "/--advertise-client-urls=/ { s/.*-urls=//; s/[,'\"].*//; p; q; }" $manifest)
     path=$1
@@ -13,3 +17,24 @@ boot_etcd() {
     curl -gsS --noproxy '*' --connect-timeout 3 --cacert $pki/ca.crt \
         --cert $pki/healthcheck-client.crt --key $pki/healthcheck-client.key "$@" "${etcd_url:-$url}$path"
 }
+
+boot_api_flag() {
+    sed -n "/- --$1=/ { s/.*--$1=//; s/['\"]//g; p; q; }" /etc/kubernetes/manifests/kube-apiserver.yaml
+}
+
+# Asks the first healthy member of an external etcd, with the API server's own login.
+boot_external_etcd() (
+    path=$1 ca=$(boot_api_flag etcd-cafile) cert=$(boot_api_flag etcd-certfile) key=$(boot_api_flag etcd-keyfile)
+    shift
+    ask() {
+        curl -gsS --noproxy '*' --connect-timeout 3 ${ca:+--cacert "$ca"} ${cert:+--cert "$cert" --key "$key"} "$@"
+    }
+    for url in $(boot_api_flag etcd-servers | tr , ' '); do
+        if ask -m 8 "$url/health" | grep -q '"health":"true"'; then
+            ask "$@" "$url$path"
+            exit
+        fi
+    done
+    echo "no member of the external etcd is healthy" >&2
+    exit 1
+)

@@ -15,7 +15,7 @@ use crate::supply::needs::default_sandbox;
 use crate::template;
 
 const IMAGES_PLUGIN: &str = "io.containerd.cri.v1.images";
-const RUNTIME_PLUGIN: &str = "io.containerd.cri.v1.runtime";
+pub(super) const RUNTIME_PLUGIN: &str = "io.containerd.cri.v1.runtime";
 
 const NAME: &str = "containerd";
 const UNIT: &str = "/etc/systemd/system/containerd.service";
@@ -24,7 +24,7 @@ const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/boot-proxy
 const PROXY_VARIABLES: &str = "/etc/containerd/boot-proxy.env";
 
 pub fn problems(facts: &Facts) -> Vec<Problem> {
-    let (name, message) = if facts.claimed.contains(UNIT) {
+    let (name, message) = if facts.claimed.contains(UNIT) || facts.is_member() {
         return Vec::new();
     } else if facts.unit("docker").exists {
         (
@@ -39,7 +39,7 @@ pub fn problems(facts: &Facts) -> Vec<Problem> {
     } else {
         return Vec::new();
     };
-    let fix = "set runtime = \"external\" to use the host's runtime as it is, or uninstall it";
+    let fix = "set runtime = \"external\" to use the host's runtime as it is, or uninstall it; a member can move to boot's later";
     vec![Problem::error(name, message, fix)]
 }
 
@@ -60,7 +60,7 @@ pub fn snapshotter(context: &Context) -> String {
 }
 
 /// `config.toml`, without the registries' logins.
-fn settings(context: &Context) -> Value {
+pub(super) fn settings(context: &Context) -> Value {
     let sandbox = default_sandbox(context.config, &context.cluster.versions);
     let mut settings = json!({
         "version": 3,

@@ -5,8 +5,8 @@ use crate::engine::{Action, Context, Problem, Resource, Unit, UnitGoal};
 use crate::host::{Facts, Script};
 use crate::release::Artifact;
 use crate::shell::{join, quote};
-use crate::steps::download;
 use crate::steps::kubeadm::documents;
+use crate::steps::{adopted, download};
 
 const FUNCTIONS: &str = include_str!("external.sh");
 
@@ -147,6 +147,7 @@ pub fn install(context: &Context) -> Vec<Resource> {
         facts.exists(&path) && !facts.claimed.contains(&path)
     });
     let plugins = download(context, Artifact::CniPlugins, "/opt/cni/bin");
+    let theirs = theirs || adopted::is_as_found(context);
     (!theirs).then(|| plugins.into()).into_iter().collect()
 }
 

@@ -2,6 +2,7 @@
 
 mod containerd;
 mod external;
+mod moving;
 pub mod registries;
 
 pub use containerd::snapshotter;
@@ -38,8 +39,15 @@ pub fn socket(context: &Context) -> String {
     }
 }
 
+/// Whether a member runs with a containerd of its own, and is to have boot's.
+pub(super) fn is_moving(context: &Context) -> bool {
+    let facts = context.facts;
+    context.config.runtime == Runtime::Containerd && facts.is_member() && facts.has_own_runtime()
+}
+
 pub fn problems(context: &Context) -> Vec<Problem> {
     match context.config.runtime {
+        Runtime::Containerd if is_moving(context) => moving::problems(context),
         Runtime::Containerd => containerd::problems(context.facts),
         Runtime::External => external::problems(context),
     }

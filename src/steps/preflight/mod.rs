@@ -8,6 +8,7 @@ mod system;
 
 use wildmatch::WildMatch;
 
+pub(crate) use self::software::other_kubernetes;
 use super::kubeadm::documents;
 use crate::engine::{Cluster, Context, Definition, Failure, Filter, Problem, Resource, Step};
 use crate::error::{Error, Result};

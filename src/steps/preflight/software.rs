@@ -2,8 +2,8 @@
 
 use super::error_unless;
 use crate::engine::{Cluster, Context, Problem};
-use crate::host::Family;
-use crate::steps::{kernel, packages};
+use crate::host::{Facts, Family};
+use crate::steps::{adopted, kernel, packages};
 
 /// Each with the folder that it leaves, and the way to remove it.
 const OTHER_KUBERNETES: [(&str, &str, &str); 4] = [
@@ -16,6 +16,14 @@ const OTHER_KUBERNETES: [(&str, &str, &str); 4] = [
         "snap remove microk8s",
     ),
 ];
+
+/// The name of the other distribution of Kubernetes that the host has.
+pub(crate) fn other_kubernetes(facts: &Facts) -> Option<&'static str> {
+    let found = OTHER_KUBERNETES
+        .iter()
+        .find(|(_, folder, _)| facts.exists(folder));
+    found.map(|(name, ..)| *name)
+}
 
 pub fn problems(context: &Context) -> Vec<Problem> {
     let facts = context.facts;
@@ -98,7 +106,9 @@ fn keepalived(context: &Context) -> Option<Problem> {
 fn packaged_kubelet(context: &Context) -> Option<Problem> {
     let mut paths = (["/etc", "/usr/lib"].into_iter())
         .map(|root| format!("{root}/systemd/system/kubelet.service.d/10-kubeadm.conf"));
-    let path = paths.find(|path| context.facts.exists(path))?;
+    // On an adopted host, boot hides it when it installs its own kubelet.
+    let path =
+        paths.find(|path| context.facts.exists(path) && !adopted::was_adopted(context.facts))?;
     // An upgrade would drain the node, and then wait in vain for the new version.
     let wanted = &context.cluster.versions.kubernetes;
     Some(error_unless(

@@ -127,7 +127,11 @@ fn drift(context: &Context, part: Part, work: &mut Work) -> Result<Vec<Change>> 
         changes.push(Change::new(message));
     }
     for input in part.inputs(context)? {
-        if in_force.get(&input.path) != Some(&input.sha256) {
+        let is_in_force = match in_force.get(&input.path) {
+            Some(digest) => *digest == input.sha256,
+            None => super::adopted::came_with_patch(context, &input.sha256),
+        };
+        if !is_in_force {
             let message = format!("restart {name} ({} changed)", input.path);
             changes.push(Change::new(message));
             work.forced.push(part);

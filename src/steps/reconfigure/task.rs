@@ -112,12 +112,13 @@ impl Reconfigure {
             trap 'rm -f $config $kubelet_config' EXIT
             {all} | boot_write $config 600
             {kubelet} | boot_write $kubelet_config 600
-            boot_reconfigure {inputs}
+            {patch}boot_reconfigure {inputs}
             boot_keep_last_good {sealed}
             {owed}
             {record}
             rm -f {marker}",
             functions = include_str!("change.sh"),
+            patch = crate::steps::kubelet::first_patch(context),
             all = emit(all),
             kubelet = emit(to_yaml(&kubelet)),
             inputs = join(&work.inputs),

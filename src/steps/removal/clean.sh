@@ -168,6 +168,8 @@ boot_reset() {
     fi
     rmdir /etc/cni/net.d /etc/cni /opt/cni/bin /opt/cni /etc/containerd \
         /opt/containerd/bin /opt/containerd/lib /opt/containerd 2>/dev/null || true
+    [ ! -e "$boot_state/pending/adopted" ] ||
+        left "the programs, packages, units and /etc/cni/net.d that the host had when it was adopted stay, with the kubelet disabled"
     run_undo_scripts
     rm -f "$boot_run"/restart/*
     sync -f /etc /var/lib

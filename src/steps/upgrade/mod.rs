@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::kubeadm::{FUNCTIONS, documents};
 use super::reconfigure::{Part, SEAL, Settings};
-use super::{drain, pending, preflight};
+use super::{cri, drain, kubelet, pending, preflight};
 use crate::config::Runtime;
 use crate::engine::{Action, Context, DRAINED, Definition, Impact, Resource, Step};
 use crate::error::Result;
@@ -73,6 +73,7 @@ pub(super) fn is_due(context: &Context) -> bool {
     record.kubernetes != versions.kubernetes
         || differs(Artifact::Kubelet)
         || own_runtime && (differs(Artifact::Containerd) || differs(Artifact::Runc))
+        || cri::is_moving(context)
         || context.facts.owes(UNFINISHED)
 }
 
@@ -112,12 +113,13 @@ fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
     let body = format!(
         "{SEAL}\n{FUNCTIONS}
         : | boot_write {marker} 600
-        PATH={STAGED}:$PATH
+        {patch}PATH={STAGED}:$PATH
         boot_logged {arguments}
         rm -rf --one-file-system /etc/kubernetes/tmp/kubeadm-backup-*
         boot_keep_last_good {generated}
         {record}",
         marker = pending(UNFINISHED),
+        patch = kubelet::first_patch(context),
         arguments = join(&arguments),
         generated = join(generated),
         record = after.script(),

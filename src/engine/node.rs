@@ -50,13 +50,10 @@ impl Node {
             });
         }
         let pick = |ipv4: bool, beside: Option<IpAddr>| address(config, host, facts, ipv4, beside);
-        let primary_is_ipv4 = config
-            .network
-            .pods
-            .first()
-            .is_none_or(|net| net.addr().is_ipv4());
+        let subnets = config.network.families();
+        let primary_is_ipv4 = subnets.first().is_none_or(|net| net.addr().is_ipv4());
         let primary = pick(primary_is_ipv4, reached_at)?;
-        let dual_stack = config.network.pods.len() > 1;
+        let dual_stack = subnets.len() > 1;
         Ok(Self {
             name: host.name.clone().unwrap_or(facts.hostname.to_lowercase()),
             address: primary,

@@ -14,6 +14,8 @@ use crate::error::{Cause, Error, Result};
 use crate::shell::{emit, join};
 
 const FUNCTIONS: &str = include_str!("sh/layout.sh");
+/// The script sends one more, to show that there are too many.
+const MAX_FILES: usize = 200;
 
 /// Static pods, by name.
 pub(crate) type Pods = BTreeMap<String, Value>;
@@ -126,7 +128,13 @@ pub(crate) async fn read_files(
         };
         Ok((path.to_owned(), file))
     };
-    Sections::parse(&output).of_kind("file").map(file).collect()
+    let sections = Sections::parse(&output);
+    if sections.of_kind("file").count() > MAX_FILES {
+        return Err(Error::failed(format!(
+            "the static pods read more than {MAX_FILES} files of their own"
+        )));
+    }
+    sections.of_kind("file").map(file).collect()
 }
 
 fn pods(sections: &Sections) -> Result<Pods> {

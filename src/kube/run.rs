@@ -211,7 +211,7 @@ impl Place {
                 let before = "unset HTTP_PROXY HTTPS_PROXY http_proxy https_proxy\n\
                     export KUBECONFIG=/etc/kubernetes/admin.conf KUBERC=off\n";
                 let server = shell::quote(server);
-                let command = format!("/usr/local/bin/{program} {flag} {server}");
+                let command = format!("{program} {flag} {server}");
                 (before.to_owned(), command)
             }
             Self::Local { kubeconfig } => {
@@ -268,10 +268,8 @@ impl Place {
 
     fn missing(&self, program: &str) -> Error {
         match self {
-            Self::Host { .. } => {
-                Error::failed(format!("the control plane has no /usr/local/bin/{program}"))
-                    .with_hint("run `boot apply` without --only, --skip or --limit")
-            }
+            Self::Host { .. } => Error::failed(format!("the control plane has no {program}"))
+                .with_hint("run `boot apply` without --only, --skip or --limit"),
             Self::Local { .. } => Error::failed(format!("{program} is not installed here"))
                 .because("boot needs it on this machine to use a kubeconfig")
                 .with_hint(format!("install {program} in a folder on PATH")),

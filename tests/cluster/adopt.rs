@@ -33,7 +33,7 @@ mod slow {
     fn add_an_audit_policy_by_hand(lab: &Lab) {
         lab.sh("cp1", &format!(
             r#"mkdir /etc/kubernetes/audit
-            echo '{{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{{level: None}}]}}' >/etc/kubernetes/audit/policy.yaml
+            printf '%s\n' 'apiVersion: audit.k8s.io/v1' 'kind: Policy' 'rules: [{{level: None}}]' >/etc/kubernetes/audit/policy.yaml
             sed -e '/^    - kube-apiserver$/a\    - --audit-policy-file=/etc/kubernetes/audit/policy.yaml' \
                 -e '/^    volumeMounts:$/a\    - {{name: audit, mountPath: /etc/kubernetes/audit, readOnly: true}}' \
                 -e '/^  volumes:$/a\  - {{name: audit, hostPath: {{path: /etc/kubernetes/audit}}}}' {MANIFEST} >/root/edited

@@ -65,7 +65,7 @@ fn settings(entry: shape::Host, at: &At, folder: &Folder, network: &Network) -> 
         let address = network::address(&text)?;
         network::check_outside(network, address)?;
         if !network
-            .pods
+            .families()
             .iter()
             .any(|net| net.addr().is_ipv6() == address.is_ipv6())
         {

@@ -163,6 +163,15 @@ pub fn check_outside(network: &Network, address: IpAddr) -> Result<()> {
 }
 
 impl Network {
+    /// A subnet of each of the cluster's families, the primary one first. `pods` may have none.
+    pub(crate) fn families(&self) -> &[IpNet] {
+        if self.pods.is_empty() {
+            &self.services
+        } else {
+            &self.pods
+        }
+    }
+
     /// The key and the subnet of pods or services that holds `address`.
     pub fn claims(&self, address: IpAddr) -> Option<(&'static str, IpNet)> {
         let pods = self.pods.iter().map(|net| ("pods", *net));

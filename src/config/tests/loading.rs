@@ -232,3 +232,14 @@ fn merging_keeps_what_boot_set() {
     });
     assert_eq!(base, expected);
 }
+
+#[test]
+fn pods_may_be_left_to_the_users_own_network() {
+    let text = "vip = '10.0.0.9'\n[network]\ncni = 'none'\npods = ' None'
+        [[hosts]]\ntarget = 'cp1'\nrole = 'control-plane'\naddress = '10.0.0.1'";
+    let config = parse(text);
+    assert!(config.network.pods.is_empty());
+    assert_eq!(config.network.families(), config.network.services);
+    let refusal = Config::parse(&text.replace("cni = 'none'", ""), &super::folder()).unwrap_err();
+    assert!(refusal.to_string().contains("need a subnet"), "{refusal}");
+}

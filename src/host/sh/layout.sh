@@ -47,10 +47,11 @@ boot_generate_pods() {
 }
 
 # boot_read_files PATH...: each plain file at or below a path, after its mode, owner and size.
+# A link is left out, since something else keeps its target up to date.
 boot_read_files() {
     for path; do
-        [ ! -e "$path" ] || find -H "$path" -xdev -type f
-    done | sort -u | head -n 200 | while IFS= read -r file; do
+        [ ! -e "$path" ] || find "$path" -xdev -type f
+    done | sort -u | head -n 201 | while IFS= read -r file; do
         section "file $file"
         stat -L -c '%a %u:%g %s' -- "$file"
         [ "$(stat -L -c %s -- "$file")" -gt 1048576 ] || base64 -w 0 -- "$file"

@@ -1,7 +1,7 @@
 //! What someone added to the static pods by hand, which kubeadm's next rewrite would drop.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -29,41 +29,74 @@ pub(super) struct Edits {
     pub lost: Vec<String>,
 }
 
-pub(super) fn compare(live: &Pods, generated: &Pods) -> Edits {
+/// `own` are the host's name and address. A value with one of them cannot hold for every host.
+pub(super) fn compare(live: &Pods, generated: &Pods, own: [&str; 2]) -> Edits {
     let (mut settings, mut lost) = (json!({}), Vec::new());
     for (name, table) in TABLES {
         let Some((live, generated)) = live.get(name).zip(generated.get(name)) else {
             continue;
         };
-        let (now, plain) = (flags(live), flags(generated));
-        let changed = now
-            .iter()
-            .filter(|(flag, values)| plain.get(*flag) != Some(values));
-        let arguments = changed.flat_map(|(flag, values)| {
-            values
-                .iter()
-                .map(move |value| json!({ "name": flag, "value": value }))
-        });
-        let added = |list: &str| {
-            let pointer = format!("{CONTAINER}/{list}");
-            let all = items(live, &pointer).iter();
-            Vec::from_iter(all.filter(|item| !items(generated, &pointer).contains(item)))
+        let mut set = |key: &str, value: Value| {
+            let path = table.split('/').skip(1);
+            path.fold(&mut settings, |inner, key| &mut inner[key])[key] = value;
         };
-        let mut volumes = Vec::new();
-        for mount in added("volumeMounts") {
-            match volume(live, mount).filter(|_| name != "etcd") {
-                Some(volume) => volumes.push(volume),
-                None => lost.push(format!("{name}'s volume at {}", text(mount, "/mountPath"))),
+        let (mut now, mut plain) = (flags(live), flags(generated));
+        let (mut mounted, plain_mounts) = (mounts(live), mounts(generated));
+        mounted.retain(|mount| !plain_mounts.contains(mount));
+        // A restore by hand often moves etcd's data, by the flag, the volume or both.
+        if let Some(data) = now.remove("data-dir").and_then(|mut all| all.pop()) {
+            let folder = on_host(&mounts(live), &data);
+            mounted.retain(|mount| !Path::new(&data).starts_with(text(mount, "/mountPath")));
+            if plain.remove("data-dir") != Some(vec![folder.clone()]) {
+                set("dataDir", json!(folder));
+            }
+        }
+        let (mut arguments, mut variables, mut volumes) = (Vec::new(), Vec::new(), Vec::new());
+        for (flag, values) in now
+            .iter()
+            .filter(|(flag, values)| plain.get(*flag) != Some(values))
+        {
+            let words = values
+                .iter()
+                .flat_map(|value| value.split(|c| ",=/[]".contains(c)));
+            let mut hosts =
+                words.flat_map(|word| [word, word.rsplit_once(':').unwrap_or_default().0]);
+            if flag == "name" || hosts.any(|word| own.contains(&word)) {
+                lost.push(format!("{name}'s --{flag}, which suits only this host"));
+            } else {
+                arguments.extend(
+                    values
+                        .iter()
+                        .map(|value| json!({ "name": flag, "value": value })),
+                );
+            }
+        }
+        let env = format!("{CONTAINER}/env");
+        for variable in items(live, &env)
+            .iter()
+            .filter(|own| !items(generated, &env).contains(own))
+        {
+            match may_be_secret(variable) {
+                true => lost.push(format!(
+                    "{name}'s {}, which may be a secret",
+                    text(variable, "/name")
+                )),
+                false => variables.push(variable.clone()),
+            }
+        }
+        for mount in mounted {
+            match name != "etcd" && mount["hostPath"].is_string() {
+                true => volumes.push(mount),
+                false => lost.push(format!("{name}'s volume at {}", text(&mount, "/mountPath"))),
             }
         }
         let lists = [
-            ("extraArgs", arguments.collect()),
-            ("extraEnvs", added("env").into_iter().cloned().collect()),
+            ("extraArgs", arguments),
+            ("extraEnvs", variables),
             ("extraVolumes", volumes),
         ];
         for (key, list) in lists.into_iter().filter(|(_, list)| !list.is_empty()) {
-            let path = table.split('/').skip(1);
-            path.fold(&mut settings, |inner, key| &mut inner[key])[key] = Value::Array(list);
+            set(key, Value::Array(list));
         }
         let removed = plain.keys().filter(|flag| !now.contains_key(*flag));
         lost.extend(removed.map(|flag| format!("the removal of {name}'s --{flag}")));
@@ -115,20 +148,51 @@ fn flags(pod: &Value) -> BTreeMap<String, Vec<String>> {
     flags
 }
 
-/// As an item of `extraVolumes`, which can mount only a whole path of the host.
-fn volume(pod: &Value, mount: &Value) -> Option<Value> {
-    let mut volumes = items(pod, "/spec/volumes").iter();
-    let source = &volumes.find(|own| own["name"] == mount["name"])?["hostPath"];
-    let mut volume = json!({
-        "name": mount["name"],
-        "hostPath": source["path"].as_str().filter(|_| mount["subPath"].is_null())?,
-        "mountPath": mount["mountPath"],
-        "readOnly": mount["readOnly"] == true,
+/// `cluster.toml` is committed, and every node may read kubeadm's ConfigMap.
+fn may_be_secret(variable: &Value) -> bool {
+    let name = text(variable, "/name").to_ascii_uppercase();
+    let words = ["SECRET", "TOKEN", "PASS", "KEY", "CREDENTIAL"];
+    text(variable, "/value").contains('@') || words.iter().any(|word| name.contains(word))
+}
+
+/// As items of `extraVolumes`. One that is not a whole path of the host has no `hostPath`.
+fn mounts(pod: &Value) -> Vec<Value> {
+    let each = items(pod, &format!("{CONTAINER}/volumeMounts"))
+        .iter()
+        .map(|mount| {
+            let mut volumes = items(pod, "/spec/volumes").iter();
+            let source =
+                volumes.find(|own| own["name"] == mount["name"] && mount["subPath"].is_null());
+            let source = &source.unwrap_or(&Value::Null)["hostPath"];
+            let mut volume = json!({
+                "name": mount["name"],
+                "hostPath": source["path"],
+                "mountPath": mount["mountPath"],
+                "readOnly": mount["readOnly"] == true,
+            });
+            if let Some(kind) = source["type"].as_str().filter(|kind| !kind.is_empty()) {
+                volume["pathType"] = json!(kind);
+            }
+            volume
+        });
+    each.collect()
+}
+
+/// The host's path for one inside a container with these `volumes`.
+fn on_host(volumes: &[Value], inside: &str) -> String {
+    let mapped = volumes.iter().filter_map(|volume| {
+        let rest = Path::new(inside)
+            .strip_prefix(volume["mountPath"].as_str()?)
+            .ok()?;
+        let path: PathBuf = Path::new(volume["hostPath"].as_str()?)
+            .iter()
+            .chain(rest)
+            .collect();
+        Some((rest.iter().count(), path.display().to_string()))
     });
-    if let Some(kind) = source["type"].as_str().filter(|kind| !kind.is_empty()) {
-        volume["pathType"] = json!(kind);
-    }
-    Some(volume)
+    mapped
+        .min()
+        .map_or_else(|| inside.to_owned(), |(_, path)| path)
 }
 
 /// The paths on the host that the components read, by the settings in `cluster`: files that a flag
@@ -139,19 +203,6 @@ pub(super) fn inputs(cluster: &Value) -> Vec<String> {
     let mut paths: Vec<String> = external.map(str::to_owned).into();
     for (_, table) in TABLES {
         let volumes = items(cluster, &format!("{table}/extraVolumes"));
-        let on_host = |inside: &str| {
-            let mapped = volumes.iter().find_map(|volume| {
-                let rest = Path::new(inside)
-                    .strip_prefix(text(volume, "/mountPath"))
-                    .ok()?;
-                let path: std::path::PathBuf = Path::new(text(volume, "/hostPath"))
-                    .iter()
-                    .chain(rest)
-                    .collect();
-                Some(path.display().to_string())
-            });
-            mapped.unwrap_or_else(|| inside.to_owned())
-        };
         let flags = items(cluster, &format!("{table}/extraArgs")).iter();
         let is_output = |name: &str| {
             ["log-path", "log-file", "-dir", "log-outputs"]
@@ -159,12 +210,18 @@ pub(super) fn inputs(cluster: &Value) -> Vec<String> {
                 .any(|end| name.ends_with(end))
         };
         let flags = flags.filter(|flag| !is_output(text(flag, "/name")));
-        paths.extend(flags.map(|flag| on_host(text(flag, "/value"))));
+        paths.extend(flags.map(|flag| on_host(volumes, text(flag, "/value"))));
         let read_only = volumes.iter().filter(|volume| volume["readOnly"] == true);
         let folders = read_only.map(|volume| text(volume, "/hostPath").to_owned());
         paths.extend(folders.filter(|path| path.starts_with("/etc/kubernetes/")));
     }
-    paths.retain(|path| path.starts_with('/') && path.len() > 1);
+    // The distribution keeps its own files up to date, and a copy would set them back.
+    let is_systems = |path: &str| {
+        ["/etc/ssl/certs/", "/etc/pki/", "/usr/"]
+            .iter()
+            .any(|own| path.starts_with(own))
+    };
+    paths.retain(|path| path.starts_with('/') && path.len() > 1 && !is_systems(path));
     paths
 }
 
@@ -208,6 +265,8 @@ pub(super) fn is_generated(path: &str, external_etcd: bool) -> bool {
 mod tests {
     use super::*;
 
+    const OWN: [&str; 2] = ["cp1", "10.0.0.1"];
+
     fn pods(name: &str, container: Value, volumes: Value) -> Pods {
         let pod = json!({ "spec": { "containers": [container], "volumes": volumes } });
         [(name.to_owned(), pod)].into()
@@ -223,7 +282,11 @@ mod tests {
         });
         let volumes = json!([{ "name": "p", "hostPath": { "path": "/srv/p" } }, { "name": "e", "emptyDir": {} }]);
         let name = "kube-apiserver";
-        let edits = compare(&pods(name, edited, volumes), &pods(name, plain, json!([])));
+        let edits = compare(
+            &pods(name, edited, volumes),
+            &pods(name, plain, json!([])),
+            OWN,
+        );
         let settings = json!(edits.settings);
         let arguments = items(&settings, "/apiServer/extraArgs").iter();
         let arguments =
@@ -253,8 +316,53 @@ mod tests {
             "--initial-cluster=a,b",
             "--initial-cluster-state=existing"
         ]));
-        let edits = compare(&joined, &etcd(json!(["--initial-cluster=b"])));
+        let edits = compare(&joined, &etcd(json!(["--initial-cluster=b"])), OWN);
         assert!(edits.settings.is_empty() && edits.lost.is_empty());
+    }
+
+    #[test]
+    fn etcds_data_is_followed_wherever_it_was_moved() {
+        let etcd = |inside: &str, on_host: &str| {
+            let mounts = json!([{ "name": "data", "mountPath": inside }]);
+            let container =
+                json!({ "command": [format!("--data-dir={inside}")], "volumeMounts": mounts });
+            pods(
+                "etcd",
+                container,
+                json!([{ "name": "data", "hostPath": { "path": on_host } }]),
+            )
+        };
+        for inside in ["/var/lib/etcd", "/restored"] {
+            let edits = compare(
+                &etcd(inside, "/restored"),
+                &etcd("/var/lib/etcd", "/var/lib/etcd"),
+                OWN,
+            );
+            assert_eq!(
+                json!(edits.settings),
+                json!({ "etcd": { "local": { "dataDir": "/restored" } } })
+            );
+            assert!(edits.lost.is_empty());
+        }
+    }
+
+    #[test]
+    fn secrets_and_a_hosts_own_address_are_not_published() {
+        let edited = json!({
+            "command": ["--listen-metrics-urls=http://10.0.0.1:2381", "--other=10.0.0.10"],
+            "env": [{ "name": "HTTPS_PROXY", "value": "http://me:pw@proxy" }],
+        });
+        let edits = compare(
+            &pods("etcd", edited, json!([])),
+            &pods("etcd", json!({}), json!([])),
+            OWN,
+        );
+        let other = json!([{ "name": "other", "value": "10.0.0.10" }]);
+        assert_eq!(
+            json!(edits.settings),
+            json!({ "etcd": { "local": { "extraArgs": other } } })
+        );
+        assert_eq!(edits.lost.len(), 2);
     }
 
     #[test]

@@ -28,7 +28,8 @@ const DERIVED_FLAGS: [&str; 5] = [
     "register-with-taints",
 ];
 
-pub(super) fn entry(member: &Member, settings: &Settings) -> Host {
+/// With `schedulable`, boot taints no control plane by itself, so those that have the taint list it.
+pub(super) fn entry(member: &Member, settings: &Settings, schedulable: bool) -> Host {
     let (node, layout) = (&member.node, &member.visit.layout);
     let labels = node.metadata.labels.iter().flatten();
     let labels = labels.filter(|(key, _)| is_users(key));
@@ -37,7 +38,10 @@ pub(super) fn entry(member: &Member, settings: &Settings) -> Host {
         .iter()
         .flat_map(|spec| spec.taints.iter().flatten());
     let taints = taints
-        .filter(|taint| is_users(&taint.key))
+        .filter(|taint| {
+            is_users(&taint.key)
+                || taint.key == role_taint().key && (schedulable || **taint != role_taint())
+        })
         .map(|taint| Taint {
             key: taint.key.clone(),
             value: taint.value.clone().filter(|value| !value.is_empty()),
@@ -87,7 +91,7 @@ fn is_users(key: &str) -> bool {
 fn addresses(member: &Member, settings: &Settings) -> Vec<IpAddr> {
     let advertised = member.visit.layout.api_address().map(|own| own.ip());
     let mut addresses = Vec::from_iter(advertised.or(registered::address(&member.node)));
-    if text(&settings.cluster, "/networking/podSubnet").contains(',') {
+    if text(&settings.cluster, "/networking/serviceSubnet").contains(',') {
         let listed = member
             .node
             .status
@@ -111,7 +115,7 @@ pub(super) fn takes_pods(member: &Member) -> bool {
         .spec
         .iter()
         .flat_map(|own| own.taints.iter().flatten());
-    !taints.any(|taint| taint.key == role_taint().key)
+    !taints.any(|taint| *taint == role_taint())
 }
 
 fn kubelet_version(member: &Member) -> Option<Version> {

@@ -144,7 +144,14 @@ async fn edits(planes: &[&Member], published: &Value, report: &mut Report) -> Ta
         let Some(generated) = report.take(name, generated) else {
             continue;
         };
-        let edits = hand_edits::compare(&layout.pods, &generated);
+        let edits =
+            hand_edits::compare(&layout.pods, &generated, [name, &address.ip().to_string()]);
+        if json!(edits.settings)
+            .to_string()
+            .contains("force-new-cluster")
+        {
+            report.refuse(format!("{name}: etcd.yaml still has --force-new-cluster, which would split the cluster; remove it"));
+        }
         for lost in edits.lost {
             report.note(format!(
                 "{name}: the next upgrade or change drops {lost}; to keep it, add a kubeadm patch in [[files]]"
@@ -200,5 +207,12 @@ async fn files(
             ));
         }
     }
-    agreed.map(|(_, files)| files).unwrap_or_default()
+    let files = agreed.map(|(_, files)| files).unwrap_or_default();
+    let is_copied = |path: &&String| {
+        hand_edits::is_generated(path, external) || files.keys().any(|own| own.starts_with(*path))
+    };
+    for path in paths.iter().filter(|path| !is_copied(path)) {
+        report.note(format!("{path} is a link, or holds no plain file, so boot does not copy it to new control planes"));
+    }
+    files
 }

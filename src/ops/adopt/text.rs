@@ -61,6 +61,7 @@ pub(super) fn cluster_toml(
 ) -> Result<String> {
     let (cluster, first) = (&settings.cluster, &members[0]);
     let planes = || members.iter().filter(|own| own.is_control_plane());
+    let schedulable = planes().any(hosts::takes_pods);
     let any = |test: fn(&Member) -> bool| members.iter().any(test);
     let (endpoint, api) = (
         endpoint(members, settings)?,
@@ -95,7 +96,7 @@ pub(super) fn cluster_toml(
         ),
         (
             "schedule_on_control_plane",
-            planes().all(hosts::takes_pods).then_some(json!(true)),
+            schedulable.then_some(json!(true)),
             "",
         ),
         (
@@ -154,7 +155,7 @@ pub(super) fn cluster_toml(
     }
     let entries: Vec<Host> = members
         .iter()
-        .map(|own| hosts::entry(own, settings))
+        .map(|own| hosts::entry(own, settings, schedulable))
         .collect();
     Ok(file + &edit::hosts_text(&entries, folder))
 }

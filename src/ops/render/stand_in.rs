@@ -71,7 +71,12 @@ pub fn hosts(config: &Config) -> Result<Vec<StandIn>> {
             notes.push(format!("{HOSTNAME} stands for the host's name"));
         }
         let mut completed = host.clone();
-        for ipv4 in config.network.pods.iter().map(|net| net.addr().is_ipv4()) {
+        for ipv4 in config
+            .network
+            .families()
+            .iter()
+            .map(|net| net.addr().is_ipv4())
+        {
             if !host.addresses.iter().any(|own| own.is_ipv4() == ipv4) {
                 let address = address(ipv4, number);
                 notes.push(format!("{address} stands for the host's address"));

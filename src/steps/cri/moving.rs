@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::containerd::{RUNTIME_PLUGIN, settings, snapshotter};
+use crate::config::Registry;
 use crate::engine::{Context, Problem};
 use crate::shell::join;
 use crate::steps::kubeadm::documents;
@@ -30,12 +31,39 @@ pub(super) fn problems(context: &Context) -> Vec<Problem> {
             format!("boot_keeps_handlers {}", join(handlers)),
         ),
     ];
-    if context.config.registries.is_empty() {
+    let stated = |has: fn(&Registry) -> bool| {
+        let registries = context.config.registries.iter().filter(|(_, own)| has(own));
+        Vec::from_iter(registries.map(|(name, _)| name.as_str())).join(" ")
+    };
+    let (mirrored, with_login) = (
+        stated(|own| !own.mirrors.is_empty()),
+        stated(|own| own.username.is_some() || own.ca.is_some()),
+    );
+    problems.push(check(
+        "RuntimeRegistries",
+        "its containerd has mirrors or logins outside /etc/containerd/certs.d, which boot's would not read",
+        "state each in [registries]",
+        format!("boot_keeps_registries {}", join([mirrored, with_login])),
+    ));
+    let plugin = &settings["plugins"][RUNTIME_PLUGIN];
+    for (pointer, key, default) in [
+        (
+            "/containerd/default_runtime_name",
+            "default_runtime_name",
+            "runc",
+        ),
+        ("/cni/conf_dir", "conf_dir", "/etc/cni/net.d"),
+        ("/cni/bin_dirs/0", "bin_dir", "/opt/cni/bin"),
+    ] {
+        let value = plugin
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or(default);
         problems.push(check(
-            "RuntimeRegistries",
-            "its containerd has mirrors or logins outside /etc/containerd/certs.d, which boot's would not read",
-            "state them in [registries]",
-            "boot_keeps_registries".to_owned(),
+            "RuntimeDefaults",
+            &format!("its containerd's `{key}` is not {value}, as boot's would be"),
+            "set it in [containerd.config] as `containerd config dump` shows it",
+            format!("boot_keeps_setting {}", join([key, value])),
         ));
     }
     let by_systemd = runtimes["runc"]["options"]["SystemdCgroup"] == Value::Bool(true);

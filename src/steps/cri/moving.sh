@@ -19,9 +19,21 @@ boot_keeps_handlers() {
     done
 }
 
+# boot_keeps_registries MIRRORED WITH-LOGIN: each is a list of registries, with spaces between.
 boot_keeps_registries() {
-    boot_containerd_settings | awk '
+    boot_containerd_settings | mirrors=" $1 " configs=" $2 " awk '
         /^ *\[/ { registry = /\.registry\]/ }
-        /\.registry\.(mirrors|configs|auths)\./ { exit 1 }
+        match($1, /\.registry\.(mirrors|configs|auths)\./) {
+            name = substr($1, RSTART + RLENGTH)
+            sub(/(\.auth|\.tls)?\]$/, "", name)
+            if (!index(ENVIRON[/\.registry\.mirrors\./ ? "mirrors" : "configs"], " " name " ")) exit 1
+        }
         registry && $1 == "config_path" && NF > 2 && $3 !~ "/etc/containerd/certs.d" { exit 1 }'
+}
+
+# boot_keeps_setting KEY VALUE: wherever the CRI's tables set the key, or its plural, it is that value.
+boot_keeps_setting() {
+    boot_containerd_settings | tr -d '[]' | key=$1 value=$2 awk '
+        $2 != "=" && NF { cri = /cri/ }
+        cri && ($1 == ENVIRON["key"] || $1 == ENVIRON["key"] "s") && NF > 2 && $3 != ENVIRON["value"] { exit 1 }'
 }

@@ -75,7 +75,9 @@ stop_units() {
         done
 }
 
-has_packaged_unit() { [ -e "/usr/lib/systemd/system/$1" ] || [ -e "/lib/systemd/system/$1" ]; }
+has_packaged_unit() {
+    [ -e "/usr/lib/systemd/system/$1" ] || [ -e "/lib/systemd/system/$1" ] || [ -e "/usr/local/lib/systemd/system/$1" ]
+}
 
 clean_network() {
     for link in cni0 flannel.1 flannel-v6.1 flannel-wg cilium_host cilium_vxlan kube-ipvs0; do
@@ -142,7 +144,9 @@ boot_reset() {
     joined=
     [ ! -e "$boot_state/node.json" ] || joined=yes
     runtime=/etc/systemd/system/containerd.service
-    ! created $runtime || has_packaged_unit containerd.service || : >"$boot_state/own-runtime"
+    # An adopted host had its store of images before boot came, whichever containerd now uses it.
+    ! created $runtime || has_packaged_unit containerd.service || [ -e "$boot_state/pending/adopted" ] ||
+        : >"$boot_state/own-runtime"
     if [ -n "$joined" ]; then
         echo "@activity removing the pods"
         ! systemctl cat kubelet >/dev/null 2>&1 || systemctl disable --now --quiet kubelet

@@ -7,24 +7,25 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use reqwest::{Response, StatusCode};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
+use super::retry::{Failures, Retries, Setback};
 use super::{Blob, web};
-use crate::error::{Cause, Error, Kind, Result};
+use crate::error::{Cause, Error, Result};
 use crate::local::{self, held};
 
 /// For one file, with any wait for another run that is fetching it. A stall fails much sooner.
 const LIMIT: Duration = Duration::from_secs(2 * 3600);
-const PAUSES_MS: [u64; 3] = [250, 1000, 3000];
 
 pub struct Cache {
     root: PathBuf,
     /// What this run has hashed, so that a hundred hosts cost one check and one open file.
     checked: Mutex<BTreeMap<String, Blob>>,
+    failures: Failures,
 }
 
 impl Cache {
@@ -41,6 +42,7 @@ impl Cache {
         Ok(Self {
             root,
             checked: Mutex::default(),
+            failures: Failures::default(),
         })
     }
 
@@ -75,7 +77,7 @@ impl Cache {
     }
 
     /// The cached file, downloaded first if need be. `request` asks for it from an offset.
-    pub async fn fetch<F: Future<Output = Result<Response>>>(
+    pub async fn fetch<F: Future<Output = Result<Response, Setback>>>(
         &self,
         sha256: &str,
         largest: u64,
@@ -85,10 +87,14 @@ impl Cache {
             return Ok(blob);
         }
         let work = async {
+            let queued: Instant = Instant::now();
             let _turn = self.lock(sha256).await?;
             match self.find(sha256).await {
                 Some(blob) => Ok(blob),
-                None => self.download(sha256, largest, &request).await,
+                None => {
+                    let download = self.download(sha256, largest, &request);
+                    self.failures.share(sha256, queued, download).await
+                }
             }
         };
         let late = |_| Error::failed(format!("waited {} hours for it", LIMIT.as_secs() / 3600));
@@ -106,7 +112,7 @@ impl Cache {
         }
     }
 
-    async fn download<F: Future<Output = Result<Response>>>(
+    async fn download<F: Future<Output = Result<Response, Setback>>>(
         &self,
         sha256: &str,
         largest: u64,
@@ -115,20 +121,17 @@ impl Cache {
         let path = self.root.join(format!("{sha256}.part"));
         let mut options = File::options();
         let part = self.io(options.read(true).append(true).create(true).open(&path))?;
-        let (mut pauses, mut furthest) = (PAUSES_MS.into_iter(), 0);
+        let (mut retries, mut furthest) = (Retries::default(), 0);
         loop {
             let from = self.io(part.metadata())?.len();
-            let received = async { self.receive(request(from).await?, &part, largest).await };
-            let received = received.await;
+            let received = async { Ok(self.receive(request(from).await?, &part, largest).await?) };
+            let received: Result<(), Setback> = received.await;
             let blob = self.io(part.try_clone().and_then(|file| Blob::whole(file, sha256)))?;
-            if let Err(error) = received {
+            if let Err(setback) = received {
                 if blob.size > furthest {
-                    (pauses, furthest) = (PAUSES_MS.into_iter(), blob.size);
+                    (retries, furthest) = (Retries::default(), blob.size);
                 }
-                match pauses.next().filter(|_| error.kind == Kind::Link) {
-                    Some(pause) => sleep(Duration::from_millis(pause)).await,
-                    None => return Err(error),
-                }
+                sleep(retries.pause(setback)?).await;
                 continue;
             }
             let actual = self.io(blob.actual_sha256().await)?;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
+use std::time::Instant;
 
 use reqwest::Client;
 use semver::Version;
@@ -9,6 +10,7 @@ use semver::Version;
 use super::cache::Cache;
 use super::image::{Descriptor, LARGEST_MANIFEST, Manifest, Platform};
 use super::registry::Registries;
+use super::retry::{Failures, patiently};
 use super::{Blob, Image, Reference, web};
 use crate::config::{Config, Folder, Lock};
 use crate::error::{Cause, Error, Kind, Result};
@@ -41,6 +43,7 @@ pub struct Gatherer {
     lock: Mutex<Lock>,
     /// Held while a name is turned into a digest, so that only the first host asks.
     resolving: tokio::sync::Mutex<()>,
+    unresolved: Failures,
     events: Events,
     announced: Mutex<BTreeSet<String>>,
 }
@@ -56,6 +59,7 @@ impl Gatherer {
             folder: (!dry_run).then(|| folder.clone()),
             lock: Mutex::new(Lock::load(folder)?),
             resolving: tokio::sync::Mutex::default(),
+            unresolved: Failures::default(),
             events: events.clone(),
             announced: Mutex::default(),
         })
@@ -68,12 +72,16 @@ impl Gatherer {
         arch: Arch,
     ) -> Result<String> {
         let key = Lock::key(artifact, version, arch);
+        let queued: Instant = Instant::now();
         let _turn = self.resolving.lock().await;
         if let Some(digest) = self.pinned(&key) {
             return Ok(digest);
         }
         let url = artifact.checksum_url(version, arch, &self.mirrors);
-        let text = text(&self.client, &url).await?;
+        let text = self
+            .unresolved
+            .share(&key, queued, text(&self.client, &url))
+            .await?;
         self.pin(&key, artifact.parse_checksum(&text, version, arch)?)
     }
 
@@ -141,10 +149,14 @@ impl Gatherer {
     }
 
     async fn root(&self, name: &Reference) -> Result<Blob> {
+        let (key, queued): (String, Instant) = (name.key(), Instant::now());
         let turn = self.resolving.lock().await;
         let digest = match self.image_digest(name) {
             Some(digest) => digest,
-            None => self.pin(&name.key(), self.tagged(name).await?.sha256)?,
+            None => {
+                let tagged = self.unresolved.share(&key, queued, self.tagged(name));
+                self.pin(&key, tagged.await?.sha256)?
+            }
         };
         drop(turn);
         self.manifest(name, &digest).await
@@ -153,8 +165,11 @@ impl Gatherer {
     /// The manifest that the registry has under the name's tag now.
     pub(super) async fn tagged(&self, name: &Reference) -> Result<Blob> {
         let path = format!("manifests/{}", name.version);
-        let response = self.registries.get(name, &path, 0).await?;
-        let bytes = web::read(response, LARGEST_MANIFEST).await?;
+        let request = || async {
+            let response = self.registries.get(name, &path, 0).await?;
+            Ok(web::read(response, LARGEST_MANIFEST).await?)
+        };
+        let bytes: Vec<u8> = patiently(request).await?;
         // A proxy's login page must not be pinned.
         serde_json::from_slice::<Manifest>(&bytes).or_failed("its manifest is not valid")?;
         self.cache.put(&bytes)
@@ -214,7 +229,7 @@ pub async fn newest_patch(config: &Config) -> Result<Version> {
 }
 
 async fn text(client: &Client, url: &str) -> Result<String> {
-    let bytes = async { web::read(web::get(client, url, 0).await?, MIB).await };
+    let bytes = patiently(|| async { Ok(web::read(web::get(client, url, 0).await?, MIB).await?) });
     let bytes = bytes.await.map_err(failure(url, FILE_HINT))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -15,6 +15,7 @@ mod image;
 pub mod needs;
 mod programs;
 mod registry;
+mod retry;
 mod web;
 
 use semver::Version;

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use reqwest::header::{ACCEPT, WWW_AUTHENTICATE};
 use reqwest::{Client, Response, StatusCode, Url};
 use serde_json::Value;
 
 use super::image::{MANIFEST_TYPES, Reference};
+use super::retry::Setback;
 use super::{Origins, web};
 use crate::error::{Cause, Error, Kind, Result};
 use crate::local::{MIB, held};
@@ -65,22 +67,27 @@ impl Registries {
     }
 
     /// `path` is `manifests/…` or `blobs/…`. The error says what each server answered.
-    pub async fn get(&self, name: &Reference, path: &str, from: u64) -> Result<Response> {
+    pub async fn get(&self, name: &Reference, path: &str, from: u64) -> Result<Response, Setback> {
         let (mut causes, mut kind) = (Vec::new(), Kind::Failed);
+        let mut waits: Vec<Duration> = Vec::new();
         for server in self.servers(&name.registry) {
-            let error = match self.ask(&server, name, path, from).await {
+            let Setback { error, retry_after } = match self.ask(&server, name, path, from).await {
                 Ok(response) => return Ok(response),
-                Err(error) => error,
+                Err(setback) => setback,
             };
             if error.kind == Kind::Link {
                 kind = Kind::Link;
+                waits.extend(retry_after);
                 let mut silent = held(&self.silent);
                 silent.retain(|root| *root != server.root);
                 silent.push(server.root.clone());
             }
             causes.push(format!("{}: {error}", server.root));
         }
-        Err(Error::new(kind, causes.join("; ")))
+        Err(Setback {
+            error: Error::new(kind, causes.join("; ")),
+            retry_after: waits.into_iter().min(),
+        })
     }
 
     /// The mirrors, then the registry. The CA and the login are the mirrors', if there are any.
@@ -115,7 +122,7 @@ impl Registries {
         name: &Reference,
         path: &str,
         from: u64,
-    ) -> Result<Response> {
+    ) -> Result<Response, Setback> {
         let repository = format!("{}/{}", server.root, name.repository);
         let mut url = format!("{repository}/{path}");
         if server.is_mirror {
@@ -146,14 +153,14 @@ impl Registries {
     }
 }
 
-async fn answer(server: &Server<'_>, name: &Reference, challenge: &str) -> Result<Pass> {
+async fn answer(server: &Server<'_>, name: &Reference, challenge: &str) -> Result<Pass, Setback> {
     let is_bearer = challenge.to_ascii_lowercase().starts_with("bearer ");
     let Some(realm) = parameter(challenge, "realm").filter(|_| is_bearer) else {
         return Ok(Pass::Login);
     };
     let mut url = Url::parse(realm).or_failed("it names no valid token service")?;
     if url.scheme() != "https" && server.root.starts_with("https:") {
-        return Err(Error::failed("its token service does not use HTTPS"));
+        return Err(Error::failed("its token service does not use HTTPS").into());
     }
     let pull = format!("repository:{}:pull", name.repository);
     url.query_pairs_mut()
@@ -163,8 +170,11 @@ async fn answer(server: &Server<'_>, name: &Reference, challenge: &str) -> Resul
     if let Some((user, password)) = server.login {
         request = request.basic_auth(user, Some(password));
     }
-    let body = async { web::read(web::accepted(web::send(request, 0).await?)?, MIB).await };
-    let body = body.await.map_err(|e| e.within("cannot get a token"))?;
+    let body = async { Ok(web::read(web::accepted(web::send(request, 0).await?)?, MIB).await?) };
+    let body: Vec<u8> = body.await.map_err(|setback: Setback| Setback {
+        error: setback.error.within("cannot get a token"),
+        ..setback
+    })?;
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
     let token = body["token"].as_str().or(body["access_token"].as_str());
     let token = token.ok_or_else(|| Error::failed("its token service sent no token"))?;

@@ -1,10 +1,11 @@
 //! HTTP from the workstation, with its own trusted CAs and proxy variables.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use reqwest::header::RANGE;
+use reqwest::header::{DATE, HeaderMap, RANGE, RETRY_AFTER};
 use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode};
 
+use super::retry::Setback;
 use crate::error::{Cause, Error, Kind, Result};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
@@ -35,20 +36,34 @@ pub async fn send(request: RequestBuilder, from: u64) -> Result<Response> {
 }
 
 /// An error of the kind `Link` if asking again may help.
-pub fn accepted(response: Response) -> Result<Response> {
+pub fn accepted(response: Response) -> Result<Response, Setback> {
     let status = response.status();
     let kind = match status {
         _ if status.is_success() => return Ok(response),
         // The cache asked for more than there is, and starts again.
         StatusCode::RANGE_NOT_SATISFIABLE => return Ok(response),
-        StatusCode::TOO_MANY_REQUESTS => Kind::Link,
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Kind::Link,
         _ if status.is_server_error() => Kind::Link,
         _ => Kind::Failed,
     };
-    Err(Error::new(kind, format!("the server answered {status}")))
+    Err(Setback {
+        error: Error::new(kind, format!("the server answered {status}")),
+        retry_after: retry_after(response.headers()),
+    })
 }
 
-pub async fn get(client: &Client, url: &str, from: u64) -> Result<Response> {
+/// Seconds, or a date. A date is measured by the server's own clock, since ours may differ.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let date = |name| httpdate::parse_http_date(text(name)?).ok();
+    if let Ok(seconds) = text(RETRY_AFTER)?.trim().parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let now: SystemTime = date(DATE).unwrap_or_else(SystemTime::now);
+    date(RETRY_AFTER)?.duration_since(now).ok()
+}
+
+pub async fn get(client: &Client, url: &str, from: u64) -> Result<Response, Setback> {
     accepted(send(client.get(url), from).await?)
 }
 
@@ -83,4 +98,30 @@ fn reason(error: reqwest::Error) -> String {
         inner = source;
     }
     inner.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        for (text, seconds) in [
+            ("7", Some(7)),
+            ("Sun, 06 Nov 1994 08:50:07 GMT", Some(30)),
+            ("Sun, 06 Nov 1994 08:00:00 GMT", None),
+            ("-1", None),
+            ("soon", None),
+        ] {
+            let headers: HeaderMap = HeaderMap::from_iter([
+                (DATE, "Sun, 06 Nov 1994 08:49:37 GMT".parse().unwrap()),
+                (RETRY_AFTER, text.parse().unwrap()),
+            ]);
+            assert_eq!(
+                retry_after(&headers),
+                seconds.map(Duration::from_secs),
+                "{text}"
+            );
+        }
+    }
 }

@@ -149,3 +149,16 @@ fn a_registry_s_login_earns_a_token_and_stays_out_of_the_bundle() {
     desk.boot("bundle create all.tar").ok().never_says("sesame");
     assert!(!desk.holds("sesame"));
 }
+
+#[test]
+fn a_busy_server_is_asked_again_unless_it_wants_a_long_wait() {
+    let desk = Desk::new();
+    desk.upstream.state.lock().unwrap().busy = Some("3600");
+    desk.boot("bundle create all.tar")
+        .exits(1)
+        .says("a wait of 1h");
+    assert_eq!(desk.asked().len(), 1);
+    desk.upstream.state.lock().unwrap().busy = Some("0");
+    desk.boot("bundle create all.tar").ok();
+    assert!(desk.holds("flannel for amd64"));
+}

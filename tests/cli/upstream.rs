@@ -21,6 +21,8 @@ pub struct State {
     pub replaced: Option<&'static str>,
     /// Registries want a token, which this `Authorization` earns.
     pub login: Option<&'static str>,
+    /// The first request for each path is turned away, with this `Retry-After`.
+    pub busy: Option<&'static str>,
 }
 
 pub struct Upstream {
@@ -61,6 +63,7 @@ fn answer(mut stream: &TcpStream, url: &str, state: &Mutex<State>) {
     let header = |start: &str| head.iter().find_map(|line| line.strip_prefix(start));
     let from = header("range: bytes=").map_or(0, |range| range.replace('-', "").parse().unwrap());
     let mut state = state.lock().unwrap();
+    let is_first: bool = !state.asked.contains(&format!("{path} {from}"));
     state.asked.push(format!("{path} {from}"));
     let needed = match path {
         "/token" => state.login,
@@ -69,6 +72,7 @@ fn answer(mut stream: &TcpStream, url: &str, state: &Mutex<State>) {
     };
     let broken = state.broken.is_some_and(|name| path.ends_with(name));
     let (status, body) = match content(path, &state) {
+        _ if is_first && state.busy.is_some() => (429, Vec::new()),
         _ if needed.is_some_and(|needed| header("authorization: ") != Some(needed)) => {
             (401, Vec::new())
         }
@@ -79,8 +83,9 @@ fn answer(mut stream: &TcpStream, url: &str, state: &Mutex<State>) {
     };
     let head = format!(
         "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: {}\r\n\
-        www-authenticate: Bearer realm=\"{url}/token\"\r\n\r\n",
-        body.len()
+        www-authenticate: Bearer realm=\"{url}/token\"\r\nretry-after: {}\r\n\r\n",
+        body.len(),
+        state.busy.unwrap_or("0")
     );
     let sent = &body[..body.len() / if broken { 2 } else { 1 }];
     // boot may have hung up, after another download failed.

@@ -1,7 +1,12 @@
 //! Tera templates, with filters that keep the user's text text, and YAML in and out.
 
 mod filters;
+mod limits;
+mod metered;
+mod tags;
 mod yaml;
+
+use std::collections::HashSet;
 
 use rust_embed::Embed;
 use serde::Serialize;
@@ -10,6 +15,7 @@ use tera::{Context, ErrorKind, Tera};
 
 pub use yaml::{from_yaml, to_yaml};
 
+use self::tags::Tag;
 use crate::error::{Cause, Error, Result};
 
 #[derive(Embed)]
@@ -36,7 +42,7 @@ pub fn builtin(path: &str, values: &impl Serialize) -> Result<String> {
     let file = Templates::get(path)
         .ok_or_else(|| Error::failed(format!("boot has no template {path}")))?;
     let source = std::str::from_utf8(&file.data).or_failed(format!("cannot read {path}"))?;
-    render(&format!("templates/{path}"), source, values)
+    run(&format!("templates/{path}"), source, values, Author::Boot)
 }
 
 /// The files of `templates/` under `prefix`, sorted, by the rest of their path.
@@ -53,6 +59,17 @@ pub fn builtin_files(prefix: &str) -> Vec<(String, Vec<u8>)> {
 
 /// Errors give the line but do not quote it, since a template may hold secrets.
 pub fn render(shown_name: &str, source: &str, values: &impl Serialize) -> Result<String> {
+    run(shown_name, source, values, Author::User)
+}
+
+/// boot's own templates are known to be small, and are rendered for every host.
+#[derive(PartialEq)]
+enum Author {
+    Boot,
+    User,
+}
+
+fn run(shown_name: &str, source: &str, values: &impl Serialize, author: Author) -> Result<String> {
     let unusable = || format!("cannot render {shown_name}");
     let values = serde_json::to_value(values).or_usage(unusable())?;
     let context = match &values {
@@ -65,14 +82,16 @@ pub fn render(shown_name: &str, source: &str, values: &impl Serialize) -> Result
         }
         _ => Error::usage(unusable()).because(&error),
     };
-    let mut tera = Tera::new();
-    tera.autoescape_on(Vec::<&'static str>::new());
-    filters::register(&mut tera);
+    let tags: Vec<Tag> = tags::scan(source);
+    limits::check_elifs(shown_name, &tags)?;
+    let mut tera = engine();
     tera.add_raw_template(shown_name, source).map_err(explain)?;
     let free = tera.get_template_variables(shown_name).map_err(explain)?;
-    for (line, name) in names_in_conditions(source) {
+    let mut seen: HashSet<&str> = HashSet::new();
+    for (line, name) in names_in_conditions(source, &tags) {
         let root = name.split('.').next().unwrap_or(name);
         if let Some(missing) = first_missing(&values, name).filter(|_| free.contains(root))
+            && seen.insert(missing)
             && !is_optional(source, missing)
         {
             let cause = format!("`{missing}` is not defined");
@@ -80,7 +99,17 @@ pub fn render(shown_name: &str, source: &str, values: &impl Serialize) -> Result
                 .with_hint(format!("if it is optional, test `{missing} is defined`")));
         }
     }
+    if author == Author::User && !tags.is_empty() {
+        limits::check_work(shown_name, source, &tags, &context)?;
+    }
     tera.render(shown_name, &context).map_err(explain)
+}
+
+fn engine() -> Tera {
+    let mut tera = Tera::new();
+    tera.autoescape_on(Vec::<&'static str>::new());
+    filters::register(&mut tera);
+    tera
 }
 
 fn mistake(shown_name: &str, line: usize, cause: &str) -> Error {
@@ -88,20 +117,13 @@ fn mistake(shown_name: &str, line: usize, cause: &str) -> Error {
 }
 
 /// Tera takes an undefined name in a condition for false, which would hide a misspelling.
-fn names_in_conditions(source: &str) -> Vec<(usize, &str)> {
+fn names_in_conditions<'a>(source: &'a str, tags: &[Tag]) -> Vec<(usize, &'a str)> {
     let mut names = Vec::new();
-    let mut raw = false;
-    for (start, _) in source.match_indices("{%") {
-        let tag = source[start + 2..].split("%}").next().unwrap_or_default();
-        let tag = tag.trim_matches('-').trim();
-        raw = (raw || tag == "raw") && tag != "endraw";
-        let before = &source[..start];
-        let commented = before.rfind("{#") > before.rfind("#}");
-        let condition = tag.strip_prefix("if ").or(tag.strip_prefix("elif "));
-        let Some(condition) = condition.filter(|_| !raw && !commented) else {
+    for tag in tags {
+        let ("if" | "elif", Some(&(start, _))) = (tag.keyword(), tag.tokens.get(1)) else {
             continue;
         };
-        let line = before.matches('\n').count() + 1;
+        let (condition, line) = (&source[start..tag.end], tag.line);
         let unquoted = condition.split(['"', '\'', '`']).step_by(2);
         let separator = |c: char| !(c.is_alphanumeric() || c == '_' || c == '.');
         let words = unquoted.flat_map(|part| part.split(separator));

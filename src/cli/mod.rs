@@ -12,6 +12,7 @@ mod flags;
 mod kubeconfig;
 mod lock;
 mod node;
+mod open_files;
 mod reboot;
 mod reference;
 mod render;
@@ -109,6 +110,7 @@ pub fn command() -> clap::Command {
 
 #[tokio::main]
 pub async fn main() -> ExitCode {
+    open_files::raise_limit();
     let matches = command().try_get_matches();
     let mut cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,

@@ -1,8 +1,7 @@
 //! Naming hosts: labels, selectors and `--limit`.
 
-use wildmatch::WildMatch;
-
-use super::{Config, Host, Role, Selector, Ssh, range, suggest, target};
+use super::range::Ranged;
+use super::{Config, Host, Role, Selector, Ssh, suggest, target};
 use crate::error::{Error, Result};
 
 impl Host {
@@ -17,6 +16,16 @@ impl Host {
         self.target.host.trim_end_matches('.').to_ascii_lowercase()
     }
 
+    /// All that a pattern may call the host.
+    fn names(&self) -> [String; 3] {
+        let machine: String = self.machine();
+        [
+            self.label(),
+            target::join(&machine, self.target.port),
+            machine,
+        ]
+    }
+
     /// As far as `cluster.toml` tells; `ssh_config` may say otherwise.
     pub(super) fn port(&self, ssh: &Ssh) -> u16 {
         self.target.port.or(ssh.port).unwrap_or(22)
@@ -24,33 +33,31 @@ impl Host {
 }
 
 /// A name, glob or range, to be matched against hosts' labels and targets.
-pub(super) struct Pattern(Vec<WildMatch>);
+pub(super) struct Pattern(Ranged);
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self> {
-        let globs = range::expand(&text.to_ascii_lowercase())?;
-        Ok(Self(
-            globs.iter().map(|glob| WildMatch::new(glob)).collect(),
-        ))
+        Ranged::new(&text.to_ascii_lowercase()).map(Self)
     }
 
     pub fn matches(&self, host: &Host) -> bool {
-        let machine = host.machine();
-        let names = [
-            host.label(),
-            target::join(&machine, host.target.port),
-            machine,
-        ];
-        self.0
-            .iter()
-            .any(|glob| names.iter().any(|name| glob.matches(name)))
+        self.matches_any(&host.names())
+    }
+
+    fn matches_any(&self, names: &[String]) -> bool {
+        names.iter().any(|name| self.0.matches(name))
     }
 }
 
 impl Selector {
     /// With both `roles` and `hosts`, a host must match both.
     pub fn matches(&self, host: &Host) -> bool {
-        let named = |text: &String| Pattern::new(text).is_ok_and(|pattern| pattern.matches(host));
+        let names: [String; 3] = host.names();
+        // A plain name is only compared, since a list may spell out every host.
+        let named = |text: &String| match text.contains(['*', '?', '[']) {
+            true => Pattern::new(text).is_ok_and(|pattern| pattern.matches_any(&names)),
+            false => names.iter().any(|name| name.eq_ignore_ascii_case(text)),
+        };
         (self.roles.is_empty() || self.roles.contains(&host.role))
             && (self.hosts.is_empty() || self.hosts.iter().any(named))
     }

@@ -164,3 +164,19 @@ fn steps_lists_the_users_own_in_their_places() {
         .exits(2)
         .says("did you mean `cri.install`");
 }
+
+#[test]
+fn a_low_limit_on_open_files_is_raised() {
+    // The source's command inherits boot's limit, and fails so that no host is contacted.
+    let folder = crate::folder_with(
+        "[[hosts]]\ntarget = '127.0.0.1:1'\nrole = 'control-plane'\n\
+        [[files]]\npath = '/etc/limit'\nfrom = { command = 'ulimit -Sn > limit; false' }",
+    );
+    let output = std::process::Command::new("sh")
+        .args(["-c", "ulimit -Sn 64 && ulimit -Hn 200 && exec \"$0\" plan"])
+        .arg(env!("CARGO_BIN_EXE_boot"))
+        .current_dir(folder.path())
+        .output();
+    let limit = fs::read_to_string(folder.path().join("limit"));
+    assert_eq!(limit.ok().as_deref(), Some("200\n"), "{output:?}");
+}

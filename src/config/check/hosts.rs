@@ -18,7 +18,7 @@ pub fn convert<'a>(
     ssh: &Ssh,
     network: &Network,
 ) -> Result<Vec<(Host, At<'a>)>> {
-    let mut hosts = Vec::new();
+    let (mut hosts, mut copied) = (Vec::new(), 0);
     for (index, entry) in entries.into_iter().enumerate() {
         let at = root.at("hosts").at(index);
         let targets = at.at("target").check(targets(&entry.target))?;
@@ -38,6 +38,8 @@ pub fn convert<'a>(
                 )));
         }
         let shared = settings(entry, &at, folder, network)?;
+        copied += size(&shared) * targets.len();
+        at.at("target").check(range::check_copies(copied))?;
         hosts.extend(targets.into_iter().map(|target| {
             (
                 Host {
@@ -50,6 +52,14 @@ pub fn convert<'a>(
     }
     check_unique(&hosts, ssh)?;
     Ok(hosts)
+}
+
+/// About how many bytes of settings each host of a range gets a copy of.
+fn size(host: &Host) -> usize {
+    let taints: Vec<String> = host.taints.iter().map(ToString::to_string).collect();
+    let identity = host.identity.as_ref().map(|path| path.to_string_lossy());
+    let all = serde_json::json!([host.labels, taints, host.kubelet, host.bastion, identity]);
+    all.to_string().len()
 }
 
 fn targets(pattern: &str) -> Result<Vec<Target>> {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use super::App;
 use crate::config::edit::{self, Starter};
-use crate::config::{Config, Endpoint, Folder, inventory};
+use crate::config::inventory::{self, Settings};
+use crate::config::{Config, Endpoint, Folder};
 use crate::error::{Error, Result};
 use crate::ops::reset;
 use crate::release::{Wanted, check_support};
@@ -47,7 +48,7 @@ pub struct Init {
     /// A free address on the control planes' subnet, for keepalived
     #[arg(long, value_name = "ADDRESS")]
     vip: Option<IpAddr>,
-    /// Hosts from an Ansible inventory, `terraform output -json` or a plain list
+    /// Hosts and settings from an Ansible inventory, or hosts from `terraform output -json` or a plain list
     #[arg(long, value_name = "INVENTORY")]
     from: Option<PathBuf>,
 }
@@ -83,21 +84,27 @@ impl Init {
             ..Starter::default()
         };
         let today = time::OffsetDateTime::now_utc().date();
-        let mut warnings = Vec::from_iter(check_support(
-            self.kubernetes.unwrap_or_default(),
+        let mut warnings: Vec<String> = Vec::new();
+        let mut settings = Settings::default();
+        if let Some(path) = &self.from {
+            let (imported, mut found) = inventory::import_with_settings(path)?;
+            starter.hosts = imported.hosts;
+            starter.kubernetes = self.kubernetes.or_else(|| found.version(today));
+            warnings = imported.warnings;
+            settings = found;
+        }
+        warnings.extend(check_support(
+            starter.kubernetes.unwrap_or_default(),
             false,
             today,
         )?);
-        if let Some(path) = &self.from {
-            let imported = inventory::import(path)?;
-            starter.hosts = imported.hosts;
-            warnings.extend(imported.warnings);
-        }
         let path = folder.cluster_toml();
-        if !edit::create(&folder, &starter)? {
+        let text = settings.add_to(&edit::starter_text(&folder, &starter), &folder)?;
+        if !edit::create_from(&folder, &text)? {
             return Err(Error::usage(format!("{} exists already", path.display()))
                 .with_hint("edit it, or name another folder"));
         }
+        warnings.extend(settings.warnings);
         warnings.extend(Config::load(&folder)?.warnings());
         warnings.into_iter().for_each(|message| app.warn(message));
         app.notice(match starter.hosts.len() {

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod commands;
+mod kubespray;
 mod reference;
 mod released;
 mod render;

@@ -6,8 +6,8 @@ mod starter;
 
 use std::path::Path;
 
-pub(crate) use starter::hosts_text;
 pub use starter::{Starter, create, starter_text};
+pub(crate) use starter::{create_from, hosts_text};
 use toml_edit::{DocumentMut, Table, TableLike, Value};
 
 use super::folder::rewrite;

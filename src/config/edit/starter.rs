@@ -125,11 +125,14 @@ pub(crate) fn hosts_text(hosts: &[Host], folder: &Folder) -> String {
 /// Makes the folder, `cluster.toml` and `.gitignore`. Returns false, and touches nothing, if
 /// `cluster.toml` exists.
 pub fn create(folder: &Folder, starter: &Starter) -> Result<bool> {
+    create_from(folder, &starter_text(folder, starter))
+}
+
+pub(crate) fn create_from(folder: &Folder, text: &str) -> Result<bool> {
     if folder.has_config() {
         return Ok(false);
     }
-    let text = starter_text(folder, starter);
-    Config::parse(&text, folder)
+    Config::parse(text, folder)
         .map_err(|error| error.within("the new cluster.toml would be invalid"))?;
     folder.ensure_gitignore()?;
     let _held = local::lock_folder(folder.root())?;

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::ansible::is_used;
 use crate::config::Table;
 use crate::config::range::{self, HOST_LIMIT};
 use crate::error::{Cause, Error, Result};
@@ -16,11 +16,21 @@ const MEMBERSHIP_LIMIT: usize = 1_000_000;
 
 #[derive(Default)]
 pub struct Inventory {
-    /// Each host's name and own variables, in the order of first mention.
-    hosts: Vec<(String, Table)>,
+    /// In the order of first mention.
+    hosts: Vec<Entry>,
     index: HashMap<String, usize>,
     groups: BTreeMap<String, Group>,
     mentions: usize,
+}
+
+#[derive(Default)]
+struct Entry {
+    name: String,
+    port: Option<u16>,
+    /// The variables of each mention. The hosts of a range share theirs.
+    vars: Vec<Rc<Table>>,
+    /// From `host_vars/`.
+    filed: Table,
 }
 
 #[derive(Default)]
@@ -28,33 +38,62 @@ struct Group {
     hosts: BTreeSet<usize>,
     children: BTreeSet<String>,
     vars: Table,
+    /// From `group_vars/`.
+    filed: Table,
 }
 
 /// A host with all that it inherits.
 pub struct Member<'a> {
     pub name: &'a str,
     pub groups: Vec<&'a str>,
-    pub vars: BTreeMap<&'a str, &'a Value>,
+    /// The host's own variables, the strongest first.
+    pub own: Vec<&'a Table>,
+    /// Its groups' variables, the strongest first.
+    inherited: Vec<&'a Table>,
+}
+
+impl<'a> Member<'a> {
+    pub fn tables(&self) -> impl Iterator<Item = &'a Table> {
+        self.own.iter().chain(&self.inherited).copied()
+    }
+
+    pub fn get(&self, variable: &str) -> Option<&'a Value> {
+        self.tables().find_map(|table| table.get(variable))
+    }
 }
 
 impl Inventory {
     /// `pattern` may hold ranges, a port, and in a plain list a user.
     pub fn add_hosts(&mut self, group: &str, pattern: &str, vars: Table) -> Result<()> {
-        let vars = used(vars);
+        let vars: Rc<Table> = Rc::new(lower_case(vars));
+        let own_port = vars
+            .get("ansible_port")
+            .map(|port| super::scalar(port, "ansible_port"));
+        let own_port: Option<u16> = own_port.and_then(|text| text.ok()?.parse().ok());
         for written in range::expand(pattern)? {
-            let (name, mut own) = split(&written);
-            own.extend(vars.clone());
+            let (name, implied) = split(&written);
+            let port: Option<u16> =
+                own_port.or_else(|| implied.get("ansible_port")?.as_str()?.parse().ok());
             // In Ansible a name is one host. A plain list may tell machines apart by port alone.
-            let key = if group == "ungrouped" && self.has_other_port(&name, &own) {
+            let known: Option<&Entry> = self.index.get(&name).map(|&index| &self.hosts[index]);
+            let key = if group == "ungrouped" && known.is_some_and(|known| known.port != port) {
                 &written
             } else {
                 &name
             };
             let index = *self.index.entry(key.clone()).or_insert(self.hosts.len());
             if index == self.hosts.len() {
-                self.hosts.push((name, Table::new()));
+                self.hosts.push(Entry {
+                    name,
+                    ..Entry::default()
+                });
             }
-            self.hosts[index].1.extend(own);
+            let entry: &mut Entry = &mut self.hosts[index];
+            entry.port = port.or(entry.port);
+            let tables: [Rc<Table>; 2] = [Rc::new(implied), vars.clone()];
+            entry
+                .vars
+                .extend(tables.into_iter().filter(|table| !table.is_empty()));
             self.group(group).hosts.insert(index);
             self.mentions += 1;
             if self.hosts.len() > HOST_LIMIT {
@@ -65,9 +104,30 @@ impl Inventory {
         Ok(())
     }
 
-    fn has_other_port(&self, name: &str, vars: &Table) -> bool {
-        let known = self.index.get(name).map(|&index| &self.hosts[index].1);
-        known.is_some_and(|known| known.get("ansible_port") != vars.get("ansible_port"))
+    /// Kubespray's playbooks make this group when the inventory does not.
+    pub fn add_k8s_cluster(&mut self) {
+        for child in [
+            "kube_control_plane",
+            "kube_node",
+            "kube-master",
+            "kube-node",
+        ] {
+            if self.groups.contains_key(child) {
+                self.add_child("k8s_cluster", child);
+            }
+        }
+    }
+
+    /// Where the variables of `group_vars/NAME` go, if there is such a group.
+    pub fn filed_for_group(&mut self, name: &str) -> Option<&mut Table> {
+        (name == "all" || self.groups.contains_key(name)).then(|| &mut self.group(name).filed)
+    }
+
+    /// Where the variables of `host_vars/NAME` go, if there is such a host.
+    pub fn filed_for_host(&mut self, name: &str) -> Option<&mut Table> {
+        self.index
+            .get(name)
+            .map(|&index| &mut self.hosts[index].filed)
     }
 
     pub fn add_child(&mut self, parent: &str, child: &str) {
@@ -76,7 +136,7 @@ impl Inventory {
     }
 
     pub fn add_vars(&mut self, group: &str, vars: Table) {
-        self.group(group).vars.extend(used(vars));
+        self.group(group).vars.extend(lower_case(vars));
     }
 
     pub fn group_names(&self) -> impl Iterator<Item = &str> {
@@ -88,18 +148,19 @@ impl Inventory {
     }
 
     /// As in Ansible, a host's own variable beats its group's, which beats the parent group's;
-    /// between groups of one depth, the later name wins.
+    /// between groups of one depth, the later name wins. Any file of `group_vars/` beats the groups'
+    /// variables in the inventory itself.
     pub fn members(&self) -> Result<Vec<Member<'_>>> {
         let mut order: Vec<_> = self.depths()?.into_iter().collect();
         order.sort_by_key(|&(name, depth)| Reverse((depth, name)));
         let mut members: Vec<_> = (self.hosts.iter())
-            .map(|(name, vars)| Member {
-                name,
+            .map(|entry| Member {
+                name: &entry.name,
                 groups: Vec::new(),
-                vars: vars
-                    .iter()
-                    .map(|(key, value)| (key.as_str(), value))
+                own: std::iter::once(&entry.filed)
+                    .chain(entry.vars.iter().rev().map(Rc::as_ref))
                     .collect(),
+                inherited: Vec::new(),
             })
             .collect();
         let mut within: HashMap<&str, BTreeSet<usize>> = HashMap::new();
@@ -121,11 +182,14 @@ impl Inventory {
             }
             for &index in &hosts {
                 members[index].groups.push(name);
-                for (key, value) in &group.vars {
-                    members[index].vars.entry(key).or_insert(value);
-                }
             }
             within.insert(name, hosts);
+        }
+        for member in &mut members {
+            let groups = member.groups.iter().map(|name| &self.groups[*name]);
+            let filed = groups.clone().map(|group| &group.filed);
+            let tables = filed.chain(groups.map(|group| &group.vars));
+            member.inherited = tables.filter(|table| !table.is_empty()).collect();
         }
         Ok(members)
     }
@@ -157,12 +221,9 @@ impl Inventory {
     }
 }
 
-/// The variables that mean something to boot, with their names in lower case.
-fn used(vars: Table) -> Table {
-    let lower = vars
-        .into_iter()
-        .map(|(key, value)| (key.to_ascii_lowercase(), value));
-    lower.filter(|(key, _)| is_used(key)).collect()
+pub fn lower_case(vars: Table) -> Table {
+    let lower = |(key, value): (String, Value)| (key.to_ascii_lowercase(), value);
+    vars.into_iter().map(lower).collect()
 }
 
 fn check_memberships(count: usize) -> Result<()> {

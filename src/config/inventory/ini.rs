@@ -107,6 +107,11 @@ fn host_line(line: &str, group: &str, inventory: &mut Inventory) -> Result<()> {
                     ));
             }
         };
+        if key == "boot_role" && vars.contains_key(key) {
+            return Err(Error::usage("a host has one role").with_hint(
+                "write `control-plane`; to run pods there, set schedule_on_control_plane = true",
+            ));
+        }
         vars.insert(key.to_ascii_lowercase(), value.into());
     }
     // Checked here, where the line is known. With an address of its own the name is only a name.

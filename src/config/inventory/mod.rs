@@ -1,20 +1,34 @@
 //! Hosts from other tools' files, for `boot cluster init --from`.
 //!
-//! `ini` and `yaml` read Ansible's formats into `groups`, and `ansible` makes hosts of those.
+//! `ini` and `yaml` read Ansible's formats into `groups`, `var_files` adds to those, and `ansible`
+//! makes hosts of them. `kubespray` and `mirrors` turn the other `variables` into `settings`.
 
 mod ansible;
 mod groups;
 mod ini;
+mod kubespray;
+mod mirrors;
+mod settings;
+mod ssh_arguments;
 mod terraform;
+mod var_files;
+mod variables;
 mod yaml;
 
+use std::collections::HashSet;
 use std::path::Path;
 
+use self::groups::Inventory;
+pub(crate) use self::settings::Settings;
+use self::variables::Variables;
 use super::document::SIZE_LIMIT;
 use super::excerpt::excerpt;
 use super::{Host, Role, names};
 use crate::error::{Cause, Error, Result};
 use crate::local;
+
+const BOTH_ROLES: &str =
+    "some control planes are also workers: set schedule_on_control_plane = true";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Imported {
@@ -26,6 +40,10 @@ pub struct Imported {
 
 /// Reads an Ansible inventory, the output of `terraform output -json`, or a plain list of hosts.
 pub fn import(path: &Path) -> Result<Imported> {
+    import_with_settings(path).map(|(imported, _)| imported)
+}
+
+pub(crate) fn import_with_settings(path: &Path) -> Result<(Imported, Settings)> {
     let shown = path.display().to_string();
     if path.is_dir() {
         return Err(Error::usage(format!("{shown} is a folder"))
@@ -33,44 +51,56 @@ pub fn import(path: &Path) -> Result<Imported> {
     }
     let text = local::read_text(path, SIZE_LIMIT)?;
     let text = text.ok_or_else(|| Error::usage(format!("{shown} does not exist")))?;
-    let mut imported =
-        parse(&text, &shown).map_err(|error| error.within(format!("cannot import {shown}")))?;
-    for beside in ["group_vars", "host_vars"] {
-        if path.with_file_name(beside).is_dir() {
-            imported.warn(format!(
-                "{beside}/ was not read; to include it, import the output of `ansible-inventory --list`"
-            ));
-        }
-    }
-    Ok(imported)
+    let read = parse(&text, &shown).and_then(|parsed| convert(parsed, path));
+    read.map_err(|error| error.within(format!("cannot import {shown}")))
+}
+
+enum Parsed {
+    Ansible(Inventory),
+    Terraform(super::Table),
 }
 
 /// Goes by content, since inventories often have no extension and may come through a pipe.
-fn parse(text: &str, shown: &str) -> Result<Imported> {
+fn parse(text: &str, shown: &str) -> Result<Parsed> {
     let text = &text.replace("\r\n", "\n").replace('\r', "\n");
     let mut lines = text.lines().map(str::trim);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with(['#', ';']));
     let first = first.unwrap_or_default();
     let word = first.split_whitespace().next().unwrap_or_default();
-    let mut imported = if first.starts_with('{') {
-        json(text, shown)?
+    if first.starts_with('{') {
+        json(text, shown)
     } else if matches!(word, "---" | "%YAML") || (word.ends_with(':') && !word.ends_with("::")) {
-        ansible::hosts(&yaml::parse(text, shown)?)?
+        yaml::parse(text, shown).map(Parsed::Ansible)
     } else {
-        ansible::hosts(&ini::parse(text, shown)?)?
+        ini::parse(text, shown).map(Parsed::Ansible)
+    }
+}
+
+fn convert(parsed: Parsed, path: &Path) -> Result<(Imported, Settings)> {
+    let (mut imported, settings): (Imported, Settings) = match parsed {
+        Parsed::Terraform(outputs) => (terraform::hosts(&outputs)?, Settings::default()),
+        Parsed::Ansible(mut inventory) => {
+            let mut imported: Imported = Imported::default();
+            inventory.add_k8s_cluster();
+            var_files::read(path, &mut inventory, &mut imported)?;
+            let members = ansible::hosts(&inventory, &mut imported)?;
+            let settings: Settings = kubespray::settings(Variables::new(&members), &imported.hosts);
+            (imported, settings)
+        }
     };
     if imported.hosts.is_empty() {
         let error = Error::usage("it lists no hosts for the cluster");
         return Err(imported.warnings.iter().fold(error, Error::because));
     }
     imported.hosts.sort_by_key(|host| host.role);
+    imported.merge_roles();
     if imported.hosts[0].role != Role::ControlPlane {
         imported.warn("no host is a control plane: set `role` on one or three in cluster.toml");
     }
-    Ok(imported)
+    Ok((imported, settings))
 }
 
-fn json(text: &str, shown: &str) -> Result<Imported> {
+fn json(text: &str, shown: &str) -> Result<Parsed> {
     let document: super::Table = serde_json::from_str(text).map_err(|cause| {
         let place = excerpt(shown, text, offset(text, cause.line(), cause.column()));
         Error::usage("it is not valid JSON")
@@ -82,15 +112,15 @@ fn json(text: &str, shown: &str) -> Result<Imported> {
             .with_hint("import `terraform output -json`"));
     }
     if document.contains_key("_meta") {
-        return ansible::hosts(&groups::from_list(document)?);
+        return groups::from_list(document).map(Parsed::Ansible);
     }
     let is_output = |name: &&String| document[*name].get("value").is_some();
     match document.keys().find(|name| !is_output(name)) {
-        None => terraform::hosts(&document),
+        None => Ok(Parsed::Terraform(document)),
         Some(name) if document.keys().any(|name| is_output(&name)) => {
             Err(Error::usage(format!("the output {name:?} has no `value`")))
         }
-        Some(_) => ansible::hosts(&yaml::parse(text, shown)?),
+        Some(_) => yaml::parse(text, shown).map(Parsed::Ansible),
     }
 }
 
@@ -109,6 +139,30 @@ impl Imported {
         }
     }
 
+    /// A machine that is listed once for each role, perhaps under two names, is a control plane.
+    fn merge_roles(&mut self) {
+        let route = |host: &Host| {
+            (
+                host.machine(),
+                host.target.port.unwrap_or(22),
+                host.bastion.clone(),
+            )
+        };
+        let is_plane = |host: &Host| host.role == Role::ControlPlane;
+        let planes: HashSet<_> = self
+            .hosts
+            .iter()
+            .filter(|host| is_plane(host))
+            .map(route)
+            .collect();
+        let listed: usize = self.hosts.len();
+        self.hosts
+            .retain(|host| is_plane(host) || !planes.contains(&route(host)));
+        if self.hosts.len() < listed {
+            self.warn(BOTH_ROLES);
+        }
+    }
+
     /// Other tools allow names, such as `web_1`, that Kubernetes does not.
     fn node_name(&mut self, name: &str) -> Result<String> {
         names::name(name, "node").or_else(|invalid| {
@@ -116,6 +170,19 @@ impl Imported {
             names::to_dns_label(name).ok_or(invalid)
         })
     }
+}
+
+fn first_few<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<&str> = names.by_ref().take(10).collect();
+    shown.join(", ") + names.next().map_or("", |_| " and more")
+}
+
+/// About how many bytes a copy of `value` takes.
+fn size(value: &serde_json::Value) -> usize {
+    value
+        .as_str()
+        .map_or_else(|| value.to_string().len(), str::len)
 }
 
 /// A string, number or boolean as text.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Imported, identity, labels, port, scalar};
+use super::{Imported, identity, labels, port, scalar, size};
 use crate::config::range::{self, HOST_LIMIT};
 use crate::config::{Host, Role, Table, check, names, suggest, target};
 use crate::error::{Error, Result};
@@ -54,6 +54,8 @@ pub fn hosts(outputs: &Table) -> Result<Imported> {
         if imported.hosts.len() + items.len() > HOST_LIMIT {
             return Err(range::too_many());
         }
+        let each: usize = shared.values().map(size).sum();
+        range::check_copies(each * (imported.hosts.len() + items.len()))?;
         for (index, (name, item)) in items.into_iter().enumerate() {
             let place = name.map_or_else(
                 || format!("{list}[{index}]"),

@@ -234,3 +234,100 @@ fn a_bad_inventory_says_where_and_why() {
         );
     }
 }
+
+#[test]
+fn ssh_arguments_are_read_as_ssh_reads_them() {
+    for (vars, host) in [
+        (
+            "ansible_ssh_common_args=-Jjump",
+            "target = 'a', bastion = 'jump'",
+        ),
+        (
+            "ansible_ssh_common_args='-p 2222 -i /key -l ops'",
+            "target = 'ops@a:2222', identity = '/key'",
+        ),
+        ("ansible_ssh_extra_args='-Cp2222 -p 1'", "target = 'a:2222'"),
+        (
+            r#"ansible_ssh_args="-oport=2 -o 'User ops' -o 'IdentityFile = \"/my key\"'""#,
+            "target = 'ops@a:2', identity = '/my key'",
+        ),
+        (
+            "ansible_port=3 ansible_ssh_common_args='-p 2'",
+            "target = 'a:3'",
+        ),
+        (
+            "ansible_ssh_common_args='-o ProxyJump=none'\nbastion",
+            "target = 'a'",
+        ),
+    ] {
+        imports_as(&format!("a {vars}"), &format!("hosts = [{{ {host} }}]"));
+    }
+    let inventory: &str = "a ansible_ssh_common_args='-F /cfg -o SetEnv=P=hunter2 -4'";
+    let warnings: String = imports_as(inventory, "hosts = [{ target = 'a' }]");
+    assert!(warnings.contains("left out: -4, -F, SetEnv;"), "{warnings}");
+}
+
+#[test]
+fn a_machine_with_both_roles_is_a_control_plane() {
+    for inventory in [
+        "a master\na worker",
+        "a worker\na master",
+        "A:22 worker\na master",
+        "[masters]\na\n[workers]\nalias ansible_host=a",
+        r#"{ "control_planes": { "value": ["a"] }, "workers": { "value": ["a"] } }"#,
+    ] {
+        let warnings: String = imports_as(inventory, "hosts = [{ target = 'a', role = 'master' }]");
+        assert!(
+            warnings.contains("schedule_on_control_plane"),
+            "{inventory}"
+        );
+    }
+    assert!(shown(&read("a master worker").unwrap_err()).contains("one role"));
+}
+
+#[test]
+fn other_tools_names_for_roles_are_known_and_the_workstation_is_no_node() {
+    for inventory in [
+        "[server]\na\n[agent]\nb\n[local]\nlocalhost",
+        "[servers]\na\n[agents]\nb",
+        "[rke2_servers]\na\n[rke2_agents]\nb\n[lb]\nc",
+        "[k3s_master]\na\n[k3s_node]\nb",
+        "[masters]\na\n[server]\nb\n[local]\nlocalhost\n::1\nme ansible_host=127.0.0.1",
+        "[masters]\na\n[workers]\nb\n[agents]\nc",
+    ] {
+        imports_as(
+            inventory,
+            "hosts = [{ target = 'a', role = 'master' }, { target = 'b' }]",
+        );
+    }
+    imports_as("[servers]\na", "hosts = [{ target = 'a' }]");
+    imports_as(
+        "localhost master",
+        "hosts = [{ target = 'localhost', role = 'master' }]",
+    );
+}
+
+#[test]
+fn a_large_value_is_not_copied_to_every_host() {
+    let large: String = "x".repeat(1 << 20);
+    let targets: String = vec!["\"w\""; 9999].join(",");
+    for inventory in [
+        format!("w[1:9999] ansible_user={large}"),
+        format!("w[1:9999]\n[all:vars]\nnode_taints=['{large}']"),
+        format!(
+            r#"{{ "workers": {{ "value": [{targets}] }}, "bastion": {{ "value": "{large}" }} }}"#
+        ),
+    ] {
+        assert!(shown(&read(&inventory).unwrap_err()).contains("limit of 32 MiB"));
+    }
+    let text = format!("[[hosts]]\ntarget = 'w[1:9999]'\nkubelet = {{ providerID = '{large}' }}");
+    let error = crate::config::Config::parse(&text, &folder()).unwrap_err();
+    assert!(shown(&error).contains("limit of 32 MiB"));
+    assert_eq!(
+        read(&format!("w[1:9999] motd={large}"))
+            .unwrap()
+            .hosts
+            .len(),
+        9999
+    );
+}

@@ -8,7 +8,7 @@ use super::fleet::Fleet;
 use super::membership::{self, Candidate};
 pub use super::request::Request;
 use super::rollout::Rollout;
-use super::{Env, bundle, hosted, registered, resolve, sources, upgrade, view};
+use super::{Env, bundle, etcd_path, hosted, registered, resolve, sources, upgrade, view};
 use crate::addons;
 use crate::config::{Config, Host, Policy, Role};
 use crate::engine::schedule::Playbook;
@@ -107,6 +107,7 @@ pub(super) async fn run(
                 registered::refuse_alias(&run, &fleet).await?;
             }
             upgrade::check(&run, &fleet)?;
+            etcd_path::warn(env, &run);
             Ok((run, founder))
         };
         let (run, founder) = env.unless_interrupted(prepared).await?;

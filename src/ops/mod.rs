@@ -8,6 +8,7 @@ pub mod bundle;
 pub mod cert;
 pub mod consent;
 mod env;
+mod etcd_path;
 mod fleet;
 pub mod hosted;
 mod hosted_plane;

@@ -248,10 +248,16 @@ pub async fn newest_patch(config: &Config, machine: &Machine, found: &Found) -> 
 
 /// `cluster.toml` wins over `boot.lock`, and that over this release's defaults.
 pub fn versions(config: &Config, lock: &Lock, kubernetes: Version) -> Versions {
-    let base = lock
-        .versions
-        .clone()
-        .unwrap_or_else(|| Versions::defaults(kubernetes.clone()));
+    let defaults = Versions::defaults(kubernetes.clone());
+    let mut base = lock.versions.clone().unwrap_or_else(|| defaults.clone());
+    // A new minor may have dropped the pinned series of containerd. Only an upgrade moves the pin,
+    // since that drains each node anyway.
+    let series = |version: &Version| (version.major, version.minor);
+    if kubernetes.minor > base.kubernetes.minor
+        && series(&base.containerd) < series(&defaults.containerd)
+    {
+        base.containerd = defaults.containerd;
+    }
     let own = config.containerd.clone();
     Versions {
         kubernetes,
@@ -281,4 +287,34 @@ fn control_plane_addresses(fleet: &Fleet, view: &View) -> Vec<IpAddr> {
     let planes = nodes.filter(|node| registered::role(node) == Role::ControlPlane);
     addresses.extend(planes.filter_map(registered::address));
     addresses.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_minor_upgrade_moves_containerd_to_a_newer_series() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = Folder::new(folder.path()).unwrap();
+        let newest = release::row(35).containerd;
+        for (own, from, pinned, to, expected) in [
+            ("", 34, "2.0.11", 35, newest),
+            ("", 35, "2.0.11", 36, newest),
+            ("", 33, "2.0.11", 34, "2.0.11"),
+            ("", 35, "2.0.11", 35, "2.0.11"),
+            ("", 35, "2.3.4", 36, "2.3.4"),
+            ("", 34, "2.4.0", 35, "2.4.0"),
+            ("version = '2.0.12'", 34, "2.0.12", 35, "2.0.12"),
+        ] {
+            let config = Config::parse(&format!("[containerd]\n{own}"), &folder).unwrap();
+            let mut lock = Lock::default();
+            lock.versions = Some(Versions {
+                containerd: pinned.parse().unwrap(),
+                ..Versions::defaults(Version::new(1, from, 0))
+            });
+            let chosen = versions(&config, &lock, Version::new(1, to, 1)).containerd;
+            assert_eq!(chosen.to_string(), expected, "{pinned}, 1.{from} to 1.{to}");
+        }
+    }
 }

@@ -22,9 +22,10 @@ use crate::template::{from_yaml, to_yaml};
 pub const KEEP: &str = "helm.sh/resource-policy";
 
 /// Helm 4 takes over changed fields only when told to, and has post-renderers only as plugins.
+/// `--force-conflicts` needs server-side apply, which is off by default for a release of Helm 3.
 const FLAGS_BY_VERSION: &str = r#"case $(helm version --short) in
 v3.*) set -- ${patched:+--post-renderer sh --post-renderer-args patch.sh} ;;
-*) set -- --force-conflicts ${patched:+--post-renderer boot-patches}
+*) set -- --server-side=true --force-conflicts ${patched:+--post-renderer boot-patches}
    [ -z "$patched" ] || export HELM_PLUGINS="$work/plugins" ;;
 esac
 "#;
@@ -201,4 +202,27 @@ fn decode(data: &str) -> Result<Value, Box<dyn std::error::Error>> {
         return Err(Error::failed("it is larger than the limit of 64 MiB").into());
     }
     Ok(serde_json::from_slice(&json)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flags(version: &str) -> String {
+        let script: String =
+            format!("helm() {{ echo {version}; }}\npatched=\n{FLAGS_BY_VERSION}printf %s \"$*\"");
+        let output = std::process::Command::new("sh")
+            .args(["-c", &script])
+            .output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    }
+
+    #[test]
+    fn only_helm_4_is_told_to_apply_on_the_server() {
+        assert_eq!(
+            flags("v4.2.0+g0646808"),
+            "--server-side=true --force-conflicts"
+        );
+        assert_eq!(flags("v3.19.0+g3d8990f"), "");
+    }
 }

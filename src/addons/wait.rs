@@ -169,23 +169,7 @@ async fn failure(kube: &Kube, message: String, workload: &Ref, obstacle: Obstacl
             )
         }
     };
-    // A missing volume, a failed probe and a refused pod show only in events.
-    let path = format!(
-        "/api/v1/namespaces/{namespace}/events?fieldSelector=type=Warning,involvedObject.name={name}"
-    );
-    let events = kube
-        .get::<Value>(&path)
-        .await
-        .ok()
-        .flatten()
-        .unwrap_or_default();
-    let mut events: Vec<&Value> = items(&events, "/items").iter().collect();
-    events.sort_by_key(|event| text(event, "/lastTimestamp"));
-    let line = |event: &&Value| format!("{}: {}", text(event, "/reason"), text(event, "/message"));
-    let lines: Vec<String> = events[events.len().saturating_sub(5)..]
-        .iter()
-        .map(line)
-        .collect();
+    let lines = kube.warnings(namespace, name).await;
     Error::failed(message)
         .because(cause)
         .with_excerpt(lines.join("\n"))

@@ -156,6 +156,9 @@ impl<'a> Comparison<'a> {
             }
             UnitGoal::Running if !now.active => Some(format!("start {name} (it is not running)")),
             _ if owed => Some(format!("{restart} {name} (its files changed)")),
+            UnitGoal::Running if now.queued => {
+                Some(format!("see that {name} stays up (it has just exited)"))
+            }
             UnitGoal::Running | UnitGoal::Enabled if !now.enabled => Some(format!("enable {name}")),
             _ => None,
         }

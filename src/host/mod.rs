@@ -2,6 +2,7 @@
 
 pub mod certificates;
 mod distro;
+mod encryption;
 pub mod etcd;
 mod facts;
 mod in_force;
@@ -14,6 +15,7 @@ mod sections;
 mod shared_pki;
 
 pub use distro::{Family, Helper, Updates};
+pub(crate) use encryption::Keys;
 pub use facts::{Address, Facts, Os, UnitState};
 pub use in_force::InForce;
 pub use lock::{Holder, HostLock, LockMode};

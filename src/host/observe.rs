@@ -12,6 +12,9 @@ use crate::error::Result;
 use crate::local::sha256;
 use crate::shell::{emit, join, quote};
 
+/// As long as `sh/unit.sh` watches a unit that has been exiting.
+const SETTLE_SECONDS: u64 = 10;
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Queries {
     /// By path. With the wanted digest, a file that differs is read too.
@@ -99,7 +102,14 @@ impl Queries {
             files.entry(path.to_owned()).or_default().text = String::from_utf8(bytes).ok();
         }
         let names = |kind: &str| sections.of_kind(kind).map(|(n, _)| n.to_owned()).collect();
-        let states = parse_units(sections.text("units")).map(|(_, state)| state);
+        let (units, uptime) = (sections.text("units"), sections.text("uptime").parse().ok());
+        let blocks = units.split("\n\n").filter(|block| !block.is_empty());
+        let states = parse_units(units)
+            .zip(blocks)
+            .map(|((_, state), block)| UnitState {
+                queued: state.active && is_restarting(block, uptime).unwrap_or(false),
+                ..state
+            });
         let sysctl = |key: &String| {
             let prefix = format!("{}:", sysctl_path(key));
             let mut lines = sections.lines("sysctls");
@@ -132,6 +142,17 @@ pub fn sysctl_path(key: &str) -> String {
     parts.join("/")
 }
 
+/// Whether systemd has just started the unit again after an exit. One that keeps exiting is active
+/// for a moment each time.
+fn is_restarting(block: &str, uptime: Option<u64>) -> Option<bool> {
+    let number = |key: &str| {
+        let value = block.lines().find_map(|line| line.strip_prefix(key));
+        value?.parse::<u64>().ok()
+    };
+    let since = number("ActiveEnterTimestampMonotonic=")? / 1_000_000;
+    Some(number("NRestarts=")? > 0 && uptime?.checked_sub(since)? < SETTLE_SECONDS)
+}
+
 fn parse_stat(line: &str) -> Option<(String, FileState)> {
     let words: Vec<String> = line.splitn(6, ' ').map(str::to_owned).collect();
     let [mode, user, group, uid, gid, path] = <[String; 6]>::try_from(words).ok()?;
@@ -158,6 +179,23 @@ mod tests {
     use std::process::Command;
 
     use super::*;
+
+    #[test]
+    fn a_unit_that_has_just_restarted_by_itself_has_not_finished_starting() {
+        let queries = Queries {
+            units: ["kubelet".to_owned()].into(),
+            ..Queries::default()
+        };
+        let queued = |restarts: u32, uptime: u32| {
+            let output = format!(
+                "\n== units\nActiveState=active\nNRestarts={restarts}\n\
+                 ActiveEnterTimestampMonotonic=100000000\n\n== uptime\n{uptime}\n\n== end\n"
+            );
+            queries.parse(&output).unwrap().units["kubelet"].queued
+        };
+        assert!(queued(3, 102));
+        assert!(!queued(0, 102) && !queued(3, 160));
+    }
 
     #[test]
     fn a_real_shell_reports_files_with_awkward_names_and_checks() {

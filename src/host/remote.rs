@@ -13,7 +13,11 @@ use crate::local::held;
 use crate::shell::{emit, quote};
 use crate::ssh::Connection;
 
-const LIBRARY: &str = concat!(include_str!("sh/lib.sh"), include_str!("sh/ready.sh"));
+const LIBRARY: &str = concat!(
+    include_str!("sh/lib.sh"),
+    include_str!("sh/ready.sh"),
+    include_str!("sh/last_error.sh")
+);
 const EXCERPT_LINES: usize = 20;
 const PROBE_LIMIT: Duration = Duration::from_secs(180);
 
@@ -135,6 +139,16 @@ impl Remote {
         Err(exited(output.status)
             .with_command(self.secrets.mask(&script.command))
             .with_excerpt(self.secrets.mask(&output.stderr)))
+    }
+
+    /// The last errors of the kubelet and the runtime. They only explain a failure, so an error
+    /// gives none.
+    pub(crate) async fn last_errors(&self) -> Vec<String> {
+        let body = concat!(include_str!("sh/last_error.sh"), "boot_node_errors");
+        let script = Script::new("journalctl", body).within(Duration::from_secs(30));
+        let said = self.read(&script).await.unwrap_or_default();
+        let causes = said.lines().filter_map(|line| line.strip_prefix("@cause "));
+        causes.map(|cause| self.secrets.mask(cause)).collect()
     }
 
     pub async fn run(&self, script: &Script) -> Result<()> {

@@ -65,6 +65,7 @@ impl DnsPods {
                 return Err(pods
                     .iter()
                     .filter_map(reason)
+                    .chain(kube.pod_warnings(PODS).await)
                     .fold(error, Error::because)
                     .with_hint(
                         "see `kubectl -n kube-system describe pod -l k8s-app=kube-dns`; \

@@ -2,6 +2,7 @@
 
 mod dns;
 mod drain;
+mod events;
 mod helm;
 mod kured;
 mod lease;

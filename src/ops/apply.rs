@@ -8,7 +8,10 @@ use super::fleet::Fleet;
 use super::membership::{self, Candidate};
 pub use super::request::Request;
 use super::rollout::Rollout;
-use super::{Env, bundle, etcd_path, hosted, registered, resolve, sources, upgrade, view};
+use super::{
+    Env, bundle, encryption, etcd_path, hosted, node_names, registered, resolve, sources, upgrade,
+    view,
+};
 use crate::addons;
 use crate::config::{Config, Host, Policy, Role};
 use crate::engine::schedule::Playbook;
@@ -55,7 +58,7 @@ pub(super) async fn run(
         return Err(Error::usage("cluster.toml lists no hosts")
             .with_hint("add [[hosts]] to it, or run `boot node bootstrap --target HOST`"));
     }
-    let selected = config.select(&request.limit)?;
+    let selected = config.select(&node_names::limit(env, config, &request.limit).await?)?;
     let access = held.map_or_else(
         || env.access(config, request.dry_run),
         |held| held.access.clone(),
@@ -107,6 +110,7 @@ pub(super) async fn run(
                 registered::refuse_alias(&run, &fleet).await?;
             }
             upgrade::check(&run, &fleet)?;
+            encryption::check(&run, &fleet).await?;
             etcd_path::warn(env, &run);
             Ok((run, founder))
         };

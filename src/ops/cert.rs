@@ -6,7 +6,7 @@ use time::OffsetDateTime;
 
 use super::apply::{Request, maintain};
 use super::fleet::Fleet;
-use super::{Env, view};
+use super::{Env, node_names, view};
 use crate::config::Config;
 use crate::engine::Machine;
 use crate::error::Result;
@@ -28,7 +28,8 @@ pub struct Expiry {
 
 /// A host that cannot be read is reported as failed, and the others are still listed.
 pub async fn status(env: &Env, config: &Config, limit: &[String]) -> Result<Vec<Expiry>> {
-    let (selected, access) = (config.select(limit)?, env.access(config, true));
+    let limit = node_names::limit(env, config, limit).await?;
+    let (selected, access) = (config.select(&limit)?, env.access(config, true));
     let fleet = Fleet::survey(env, config, &access, &selected, false).await?;
     let planes = fleet.control_planes.iter().filter(|plane| plane.selected);
     let planes = planes.map(|plane| read(env, &plane.machine, plane.found.clone().map(drop)));

@@ -41,9 +41,7 @@ pub async fn fetch(source: &Source, folder: &Folder, kube: Option<&Kube>) -> Res
         Source::Inline(text) => Ok(text.clone().into_bytes()),
         Source::File(path) => local::read(path, SIZE_LIMIT)?
             .ok_or_else(|| Error::usage(format!("{} does not exist", path.display()))),
-        Source::Env(name) => std::env::var_os(name)
-            .map(std::ffi::OsString::into_encoded_bytes)
-            .ok_or_else(|| Error::usage(format!("the environment variable {name} is not set"))),
+        Source::Env(name) => variable(name),
         Source::Command(command) => run(command, folder).await,
         Source::Secret(key) => {
             let secret: Secret = object(key, "Secret", kube).await?;
@@ -68,6 +66,21 @@ pub async fn fetch(source: &Source, folder: &Folder, kube: Option<&Kube>) -> Res
                 .map(|(name, bytes)| (name, bytes.0));
             pick(key, "ConfigMap", text.chain(binary).collect())
         }
+    }
+}
+
+/// A pipeline sets a secret that it lacks to nothing, which must not replace the hosts' copy.
+fn variable(name: &str) -> Result<Vec<u8>> {
+    let value = std::env::var_os(name).map(std::ffi::OsString::into_encoded_bytes);
+    match value {
+        Some(value) if !value.trim_ascii().is_empty() => Ok(value),
+        Some(_) => Err(
+            Error::usage(format!("the environment variable {name} is empty"))
+                .with_hint("set it; for an empty file, write content = \"\""),
+        ),
+        None => Err(Error::usage(format!(
+            "the environment variable {name} is not set"
+        ))),
     }
 }
 

@@ -18,7 +18,7 @@ boot_wait_for_api() {
             curl -gsk -m 3 --noproxy '*' "$1?verbose" | grep -F '[-]' || true
             log=$(find /var/log/pods -path '*_kube-apiserver-*' -name '*.log' | sort -V | tail -n 1)
             [ -z "$log" ] || tail -n 8 "$log" | cut -c1-300
-            boot_fail "the API server is down: $1 was not ready within $limit seconds" \
+            boot_time_out "the API server is down: $1 was not ready within $limit seconds" \
                 "nothing was reset; see \`journalctl -u kubelet\` and /var/log/pods on the host, and check that most control planes are running"
         fi
         sleep 0.5

@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
+use super::diagnosis::explained;
 use super::reconfigure::COMPONENTS;
 use super::upgrade::STAGED;
 use super::{adopted, api, pending};
@@ -133,7 +134,8 @@ impl Uncordon {
                 let healthy = etcd::healthy(&session.remote).await?;
                 Ok(wait::unless(healthy, "its member is not healthy"))
             };
-            wait::until("etcd", READY_LIMIT, Duration::from_secs(1), probe).await?;
+            let healthy = wait::until("etcd", READY_LIMIT, Duration::from_secs(1), probe);
+            explained(session, healthy).await?;
         }
         api::await_own(session).await?;
         let kube = session.run.api.kube().await?;
@@ -147,7 +149,8 @@ impl Uncordon {
         };
         let at = self.version.iter().map(|version| format!(" at {version}"));
         let what = format!("to be Ready{}", String::from_iter(at));
-        (kube.wait_for_node(&session.node.name, &what, READY_LIMIT, is_back)).await?;
+        let back = kube.wait_for_node(&session.node.name, &what, READY_LIMIT, is_back);
+        explained(session, back).await?;
         Ok(kube)
     }
 }

@@ -5,8 +5,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::kubeadm::documents;
-use super::{adopted, certificates};
-use crate::engine::{BuiltinTask, Context, Definition, File, Resource, Session, Unit, UnitGoal};
+use super::{adopted, certificates, node_name, reconfigure};
+use crate::engine::{
+    Action, BuiltinTask, Context, Definition, File, Resource, Session, Unit, UnitGoal,
+};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::{PKI_FOLDER, Script};
@@ -148,7 +150,8 @@ fn configure(context: &Context) -> Result<Vec<Resource>> {
         files.push(File::new(format!("{UNIT}.d/10-kubeadm.conf"), text));
     }
     let files = files.into_iter().map(|file| file.restarts("kubelet"));
-    Ok(files.chain([patch]).map(Resource::from).collect())
+    let files = files.chain([patch]).map(Resource::from);
+    Ok(files.chain(node_name::pin(context)?).collect())
 }
 
 /// Shell that writes the patch on an adopted host, which has none until kubeadm first needs it.
@@ -169,15 +172,24 @@ pub(super) fn patch_file(context: &Context) -> File {
 }
 
 fn enable(context: &Context) -> Result<Vec<Resource>> {
+    let (member, stopped) = (
+        context.facts.is_member(),
+        !context.facts.unit("kubelet").active,
+    );
+    // A kubelet whose files are about to be mended may well exit until then.
+    let mended_later = reconfigure::mends_kubelet(context);
     // Until kubeadm has written its configuration, the kubelet could only fail.
-    let goal = if context.facts.is_member() {
+    let goal = if member && !mended_later {
         UnitGoal::Running
     } else {
         UnitGoal::Enabled
     };
-    let unit = Resource::from(Unit::new("kubelet", goal));
-    Ok([unit]
-        .into_iter()
-        .chain(super::node::register_again(context))
-        .collect())
+    let mut resources = vec![Unit::new("kubelet", goal).into()];
+    if mended_later && stopped {
+        let body = "systemctl daemon-reload\nsystemctl start kubelet";
+        let start = Script::new("systemctl start kubelet", body);
+        resources.push(Action::new("start kubelet (it is not running)", start).into());
+    }
+    resources.extend(super::node::register_again(context));
+    Ok(resources)
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 
-use super::network::{UNVERIFIED, has_dns};
+use super::diagnosis::explained;
+use super::network::UNVERIFIED;
 use crate::addons::obstacles_on;
 use crate::engine::{Action, BuiltinTask, Context, Definition, Resource, Session};
 use crate::error::{Error, Kind, Result};
@@ -24,7 +25,7 @@ const READY_LIMIT: Duration = Duration::from_secs(300);
 
 fn ready(context: &Context) -> Result<Vec<Resource>> {
     let network = context.has_pod_network();
-    let unverified = network && has_dns(context) && context.facts.owes(UNVERIFIED);
+    let unverified = network && context.facts.owes(UNVERIFIED);
     let fresh = !context.facts.is_member() || unverified;
     let fine = context
         .registered()
@@ -44,9 +45,8 @@ pub fn register_again(context: &Context) -> Option<Resource> {
 /// The host's Node, once its kubelet has registered.
 pub async fn registered(session: &Session<'_>) -> Result<Node> {
     let kube = session.run.api.kube().await?;
-    let found = kube
-        .wait_for_node(&session.node.name, "registered", REGISTER_LIMIT, |_| true)
-        .await;
+    let found = kube.wait_for_node(&session.node.name, "to register", REGISTER_LIMIT, |_| true);
+    let found = explained(session, found).await;
     found.map_err(|error| error.or_hint("see `journalctl -u kubelet` on the host"))
 }
 
@@ -86,8 +86,9 @@ impl BuiltinTask for Wait {
             }
             std::future::pending().await
         };
+        let wait = kube.wait_for_node(name, "to be Ready", READY_LIMIT, is_ready);
         let waited = tokio::select! {
-            waited = kube.wait_for_node(name, "Ready", READY_LIMIT, is_ready) => waited,
+            waited = explained(session, wait) => waited,
             never = explain => never,
         };
         match waited {

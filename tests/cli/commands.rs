@@ -180,3 +180,16 @@ fn a_low_limit_on_open_files_is_raised() {
     let limit = fs::read_to_string(folder.path().join("limit"));
     assert_eq!(limit.ok().as_deref(), Some("200\n"), "{output:?}");
 }
+
+#[test]
+fn an_empty_variable_is_not_a_files_content() {
+    let folder = crate::folder_with(
+        "[[hosts]]\ntarget = '127.0.0.1:1'\nrole = 'control-plane'\n\
+         [[files]]\npath = '/etc/keys.yaml'\nfrom = { env = 'KEYS' }",
+    );
+    for value in ["", " \n"] {
+        let mut plan = crate::support::command(folder.path(), "plan");
+        let ran = crate::support::Ran::from(plan.env("KEYS", value).output().unwrap());
+        ran.exits(2).says("the environment variable KEYS is empty");
+    }
+}

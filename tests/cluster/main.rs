@@ -6,6 +6,7 @@ mod adopt;
 mod air_gap;
 mod backup;
 mod bootstrap;
+mod broken_nodes;
 mod certificates;
 mod client;
 mod crash;

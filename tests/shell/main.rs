@@ -3,6 +3,7 @@
 
 mod probe;
 mod roll_back;
+mod units;
 
 use std::path::Path;
 use std::process::Command;

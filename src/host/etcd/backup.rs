@@ -172,7 +172,7 @@ async fn encryption_file(remote: &Remote, source: Source<'_>) -> Result<Option<(
 }
 
 /// On the host. The flag has the path inside the container.
-fn encryption_path(pod: &Value) -> Option<String> {
+pub(crate) fn encryption_path(pod: &Value) -> Option<String> {
     let container = &pod["spec"]["containers"][0];
     let words = ["command", "args"].map(|key| container[key].as_array());
     let flag = |word: &Value| {

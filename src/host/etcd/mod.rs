@@ -17,8 +17,8 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 pub use archive::{About, Archive};
-pub(crate) use backup::last_snapshot;
 pub use backup::{backups_folder, safety_snapshot, save, scratch, timestamp};
+pub(crate) use backup::{encryption_path, last_snapshot};
 pub(crate) use disk::holds_data;
 pub use removal::{check_removal, remove, remove_stale};
 

@@ -27,7 +27,9 @@ see_files() {
 
 see_units() {
     section units
-    systemctl show -p Id,LoadState,ActiveState,UnitFileState -- "$@"
+    systemctl show -p Id,LoadState,ActiveState,UnitFileState,NRestarts,ActiveEnterTimestampMonotonic -- "$@"
+    section uptime
+    read -r uptime _ </proc/uptime && echo "${uptime%.*}"
     section restart
     for unit; do
         [ ! -e "/run/boot/restart/$unit" ] || echo "$unit"

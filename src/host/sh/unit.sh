@@ -21,13 +21,19 @@ boot_keep() (
     done
 )
 
-# boot_recovers VERB UNIT. A unit with bad settings often starts, and exits a moment later.
+# boot_lasts UNIT SECONDS. A unit with bad settings often starts, and exits a moment later.
+boot_lasts() {
+    started=$(systemctl show -p InvocationID --value -- "$1")
+    for _ in $(seq "$2"); do
+        sleep 1
+        systemctl is-active --quiet -- "$1" &&
+            [ "$started" = "$(systemctl show -p InvocationID --value -- "$1")" ] || return 1
+    done
+}
+
+# boot_recovers VERB UNIT
 boot_recovers() {
-    boot_restart "$1" "$2" || return 1
-    started=$(systemctl show -p InvocationID --value -- "$2")
-    sleep 3
-    systemctl is-active --quiet -- "$2" &&
-        [ "$started" = "$(systemctl show -p InvocationID --value -- "$2")" ] || return 1
+    boot_restart "$1" "$2" && boot_lasts "$2" 3 || return 1
     # containerd stays up without the plugins that failed to load.
     [ "$2" != containerd ] ||
         ! timeout 20 ctr plugins ls 2>&1 | grep -Eq '^io\.containerd\.(grpc|cri)\.v1 .* error|unknown service'
@@ -36,10 +42,7 @@ boot_recovers() {
 # boot_stay_up UNIT...: ends the script unless they run, and do not restart, for a few seconds.
 boot_stay_up() {
     for unit; do
-        started=$(systemctl show -p InvocationID --value -- "$unit")
-        sleep 3
-        if ! systemctl is-active --quiet -- "$unit" ||
-            [ "$started" != "$(systemctl show -p InvocationID --value -- "$unit")" ]; then
+        if ! boot_lasts "$unit" 3; then
             journalctl --no-pager -o cat -n 15 -u "$unit"
             boot_fail "$unit did not stay up after the step" "mend the host and the step, then run the same command again"
         fi
@@ -74,22 +77,45 @@ boot_roll_back_unit() {
     boot_fail "the previous files are back, and $2 is healthy again" "correct cluster.toml, then run the same command again"
 }
 
+# boot_unit_failed UNIT CAUSE
+boot_unit_failed() {
+    journalctl --no-pager -o cat -n 15 -u "$1" | cut -c1-400
+    printf '@cause %s\n' "$2"
+    boot_last_errors "$1"
+    echo "@hint see journalctl -u $1 on the host, and the files that systemctl cat $1 names"
+    exit 1
+}
+
+# boot_start_unit UNIT VERB CHECK: starts a unit that is stopped. With CHECK, a service must then
+# stay up, and for longer if it has been exiting.
+boot_start_unit() {
+    exits=$(systemctl show -p NRestarts --value -- "$1")
+    watch=0
+    if ! systemctl is-active --quiet -- "$1"; then
+        boot_restart "$2" "$1" || boot_unit_failed "$1" "$1 did not start"
+        watch=3
+    fi
+    [ "${exits:-0}" -eq 0 ] || watch=10
+    case $1 in *.timer) watch=0 ;; esac
+    [ -z "$3" ] || boot_lasts "$1" $watch || boot_unit_failed "$1" "$1 keeps exiting"
+}
+
 # boot_apply_unit UNIT VERB START CHECK. VERB is restart or reload-or-restart. With START it also
-# starts a unit that is stopped. With CHECK, a unit that was running must stay healthy.
+# starts a unit that is stopped. With CHECK, the unit must stay healthy.
 boot_apply_unit() {
     systemctl daemon-reload
-    if [ -e "$boot_run/restart/$1" ]; then
-        restart=${4:+boot_recovers}
-    elif [ -n "$3" ] && ! systemctl is-active --quiet -- "$1"; then
-        restart=
-    else
-        return 0
+    if [ ! -e "$boot_run/restart/$1" ]; then
+        [ -z "$3" ] || boot_start_unit "$1" "$2" "$4"
+        return
     fi
+    restart=${4:+boot_recovers}
     if ! ${restart:-boot_restart} "$2" "$1"; then
+        if [ -z "$restart" ] || [ ! -e "$boot_rollback/$1/paths" ]; then
+            boot_unit_failed "$1" "$1 did not start"
+        fi
         journalctl --no-pager -o cat -n 15 -u "$1"
-        [ -n "$restart" ] && [ -e "$boot_rollback/$1/paths" ] ||
-            boot_fail "$1 did not start" "see journalctl -u $1 on the host"
         echo "@cause $1 did not stay healthy with its new files"
+        boot_last_errors "$1"
         boot_roll_back_unit "$2" "$1"
     fi
     rm -rf -- "${boot_rollback:?}/$1" "$boot_run/restart/$1"

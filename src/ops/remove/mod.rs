@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::Node;
 use self::departing::Departing;
 use super::fleet::{ControlPlane, Fleet, Found};
 use super::procedure::Procedure;
-use super::{Env, registered};
+use super::{Env, node_names, registered};
 use crate::config::{Config, Host, Role};
 use crate::engine::{Act, Filter, Machine};
 use crate::error::{Error, Result};
@@ -47,6 +47,12 @@ pub(crate) async fn remove_with(
         let listed = env.unless_interrupted(listed).await;
         fleet.close().await;
         index = listed?;
+    }
+    if index.is_none() {
+        let answers = node_names::ask(env, config, &[&name]).await?;
+        // A blank host with a dead node's name is its replacement, and must stay listed.
+        let owner = node_names::owner(&answers, &name).filter(|own| own.member || !request.dead);
+        index = owner.map(|own| own.index);
     }
     // An unlisted node may be a control plane, and then all of them must be locked.
     let planes = (0..config.hosts.len()).filter(|at| config.hosts[*at].role == Role::ControlPlane);

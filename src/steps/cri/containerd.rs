@@ -59,6 +59,12 @@ pub fn snapshotter(context: &Context) -> String {
     chosen.unwrap_or("overlayfs").to_owned()
 }
 
+pub fn sandbox(context: &Context) -> String {
+    let settings = settings(context);
+    let chosen = settings["plugins"][IMAGES_PLUGIN]["pinned_images"]["sandbox"].as_str();
+    chosen.unwrap_or_default().to_owned()
+}
+
 /// `config.toml`, without the registries' logins.
 pub(super) fn settings(context: &Context) -> Value {
     let sandbox = default_sandbox(context.config, &context.cluster.versions);

@@ -75,6 +75,7 @@ impl BuiltinTask for Approve {
                     "the kubelet got no serving certificate within {} seconds",
                     LIMIT.as_secs()
                 ));
+                problems.extend(session.remote.last_errors().await);
                 return Err(problems.into_iter().fold(error, Error::because).with_hint(
                     "see `kubectl get csr`: approve a request that you trust, and check that the controller manager signs them",
                 ));

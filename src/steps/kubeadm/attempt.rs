@@ -9,7 +9,7 @@ use crate::engine::{Cluster, Context, Session};
 use crate::error::Result;
 use crate::host::{Record, Script, etcd};
 use crate::shell::{emit, join};
-use crate::steps::reconfigure::{SEAL, Settings, sealed_files};
+use crate::steps::reconfigure::{SEAL, Settings, UNKNOWN_KEYS, sealed_files};
 use crate::steps::{hooks, network, pending};
 use crate::template::to_yaml;
 
@@ -38,6 +38,8 @@ pub struct Attempt {
     ignored: Vec<String>,
     sealed: Vec<String>,
     then_owed: Vec<&'static str>,
+    /// Shell that warns of unknown keys in what kubeadm gets only as a patch.
+    check: String,
 }
 
 impl Attempt {
@@ -64,6 +66,7 @@ impl Attempt {
         }
         let has_hooks = !context.config.hooks.post_kubeadm.is_empty();
         Ok(Self {
+            check: check_patch(context),
             sealed: sealed_files(context)?,
             record: Record {
                 format: Record::FORMAT,
@@ -108,12 +111,14 @@ impl Attempt {
             .map(|work| format!(": >{}\n", pending(work)));
         let body = format!(
             "{FUNCTIONS}\n{SEAL}
+            {check}
             boot_succeeded() {{ boot_keep_last_good {sealed}; }}
             echo {verb} | boot_write /var/lib/boot/attempt 600
             {record}
             {owed}
             sync /var/lib/boot /var/lib/boot/pending
             {config} | boot_kubeadm {verb} {arguments}",
+            check = self.check,
             record = self.record.script(),
             sealed = join(&self.sealed),
             owed = owed.collect::<String>(),
@@ -131,4 +136,20 @@ impl Attempt {
             )
         })
     }
+}
+
+fn check_patch(context: &Context) -> String {
+    let hosted = context.config.kubeconfig.is_some();
+    if context.host.kubelet.is_empty() && !hosted {
+        return String::new();
+    }
+    let checked = [
+        documents::init(context),
+        documents::cluster(context),
+        documents::kubelet_in_full(context),
+    ];
+    format!(
+        "{UNKNOWN_KEYS}\n{} | boot_warn_of_unknown_keys",
+        emit(to_yaml(&checked))
+    )
 }

@@ -122,6 +122,11 @@ pub fn kubelet_patch(context: &Context) -> Value {
     merged(patch, &context.host.kubelet)
 }
 
+/// The shared settings with this host's own over them. kubeadm does not check a patch's keys.
+pub(crate) fn kubelet_in_full(context: &Context) -> Value {
+    merged(kubelet(context), &context.host.kubelet)
+}
+
 pub fn kube_proxy(context: &Context) -> Value {
     let base = json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",

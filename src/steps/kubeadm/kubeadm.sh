@@ -12,6 +12,8 @@ boot_logged() {
     if [ ! -e "$boot_run/kubeadm.ok" ]; then
         error=$({ grep -F '[ERROR' "$log" || grep -i '^error' "$log" || tail -n 1 "$log"; } | head -n 5)
         printf '%s\n' "$error" | sed 's/^[[:space:]]*/@cause /'
+        # Past its preflight, kubeadm mostly fails by waiting for the kubelet.
+        grep -qF '[ERROR' "$log" || boot_node_errors
         return 1
     fi
     # kubeadm does not flush its files, and they must be on the disk before boot records them.

@@ -69,6 +69,7 @@ fn check(context: &Context) -> Result<Vec<Resource>> {
         software::problems(context),
         identity::problems(context),
         super::cri::problems(context),
+        super::reconfigure::volumes::problems(context),
         neighbours::problems(context),
     ];
     let problems = problems.into_iter().flatten().map(Resource::from);

@@ -1,15 +1,21 @@
 # shellcheck shell=sh disable=SC2154
 # Changes a member's settings, and puts the previous files back if it does not come back healthy.
-# Follows lib.sh, staged.sh, last_good.sh and components.sh. The caller sets:
+# Follows lib.sh, staged.sh, last_good.sh, components.sh and unknown_keys.sh. The caller sets:
 #   config, kubelet_config  files of kubeadm documents
+#   checked                 the same as config, with this host's own kubelet settings merged in
 #   kubelet                 non-empty to rewrite and restart the kubelet
 #   pods, forced            static pods to rewrite; those to restart even if their manifest stays
 #   certificates            kubeadm's names of the certificates to issue again
 #   moved, was, endpoint    kubeconfigs to point from one endpoint to the other
 #   etcd_data               etcd's folder
 #   publish, addons         non-empty to update the cluster's ConfigMaps; kubeadm's add-ons to update
+#   keys_file               the API server's encryption keys
+#   new_key, keys_reloaded  non-empty if it will write with a key that its previous files lack; if it
+#                           takes that file without a restart
 
 boot_previous=$boot_state/previous
+# Exists once the API server may have written with a key that a rollback would drop.
+boot_key_used=$boot_previous/key-used
 boot_kubelet_files="/var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env /var/lib/kubelet/instance-config.yaml"
 
 boot_generated() {
@@ -102,6 +108,9 @@ boot_change() {
         *) set -- control-plane "${pod#kube-}" ;;
         esac
         echo "$pod" >>"$boot_run/touched"
+        answered=
+        # shellcheck disable=SC2034 # boot_await reads it.
+        [ "$pod" != kube-apiserver ] || answered=${new_key:+$boot_key_used}
         boot_replace "$pod" "$boot_run/stamp" boot_staged_phase "$boot_manifests" "$@" --config "$config"
     done
     if [ -n "$moved" ]; then
@@ -219,6 +228,15 @@ boot_roll_back() {
 
 # boot_undo_change INPUT...: rolls back, and fails with what then holds. It runs without `set -e`.
 boot_undo_change() {
+    kept=
+    if [ -n "$new_key" ] && [ -e "$boot_key_used" ]; then
+        kept=yes
+        pods=$(echo "$pods" | sed 's/kube-apiserver//')
+        for input; do
+            shift
+            [ "$input" = "$keys_file" ] || set -- "$@" "$input"
+        done
+    fi
     (
         set -e
         boot_roll_back "$@"
@@ -230,6 +248,8 @@ boot_undo_change() {
     wrong=$({ boot_differing "$boot_state/sealed" "$@" && boot_differing "$boot_previous" $(boot_generated); } | paste -sd ' ' -)
     [ -z "$wrong" ] || boot_fail "boot could not put these files back: $wrong" \
         "see that their disk has room, and run the same command again; copies are in $boot_previous and $boot_state/sealed"
+    [ -z "$kept" ] || boot_fail "the API server keeps its new settings, since it may have written with its new key; the other files are back" \
+        "$remedy, keeping that key, then run the same command again"
     [ $status -eq 0 ] || boot_fail "the previous files are back, but that did not mend everything" \
         "$remedy and run the same command again; copies of the previous files are in $boot_previous"
     [ -n "$resumed" ] || rm -f "$marker"
@@ -245,11 +265,8 @@ boot_reconfigure() {
             "remove this control plane and join it again, or use \`boot etcd restore\`"
         ;;
     esac
-    # kubeadm only warns of a misspelt key, and then ignores it.
-    kubeadm config images list --config "$config" >"$boot_run/phase.log" 2>&1 ||
-        boot_fail "kubeadm rejects the settings: $(grep -iv '^to see the stack' "$boot_run/phase.log" | tail -n 3 | tr '\n' ' ')" "correct cluster.toml"
-    unknown=$(grep -o 'unknown field .*' "$boot_run/phase.log" | head -n 1)
-    [ -z "$unknown" ] || boot_fail "kubeadm does not know a key: $unknown" "correct cluster.toml"
+    boot_unknown_keys "$checked"
+    [ -z "$unknown" ] || boot_fail "kubeadm does not know a key: $(printf '%s\n' "$unknown" | head -n 1)" "correct cluster.toml"
 
     # After a change that was cut short, the files from before that one are the ones that worked.
     resumed=
@@ -259,6 +276,7 @@ boot_reconfigure() {
     for path in $(boot_generated); do
         [ ! -e "$path" ] || [ -e "$boot_previous$path" ] || boot_copy "$path" "$boot_previous$path"
     done
+    [ -z "$new_key" ] || [ -z "$keys_reloaded" ] || : >"$boot_key_used"
     find "$boot_previous" -exec sync {} +
     : | boot_write "$marker" 600
     : >"$boot_run/touched"

@@ -84,14 +84,20 @@ boot_retire() {
 }
 
 # boot_await NAME [STAMP]: waits until a static pod is healthy. With STAMP, it gives up early on one
-# that keeps exiting since that file was written.
+# that keeps exiting since that file was written. If `answered` names a file, that is made once the
+# pod takes requests, healthy or not.
 boot_await() {
     url=$(boot_probe "$1")
     deadline=$(($(date +%s) + 240))
     starts=
     echo "@activity waiting for $1"
     while :; do
-        ! boot_is_ready "$url" || return 0
+        ready=
+        ! boot_is_ready "$url" || ready=yes
+        if [ -n "${answered-}" ] && [ ! -e "$answered" ] && { [ -n "$ready" ] || [ "$(boot_status "$url")" != 000 ]; }; then
+            : | boot_write "$answered" 600
+        fi
+        [ -z "$ready" ] || return 0
         logs=$(find /var/log/pods/kube-system_"$1"-*/"$1" -name '*.log' ${2:+-newer "$2"} -printf '%T@ %p\n' 2>/dev/null | sort -n)
         log=${logs##* }
         # Each start has a log of its own, but the kubelet keeps only the last two.
@@ -108,6 +114,8 @@ boot_await() {
             echo "@cause $1 $why"
             [ -z "$log" ] || { grep -E 'Error: |not defined|command failed' "$log" || tail -n 1 "$log"; } |
                 tail -n 1 | cut -d ' ' -f 4- | cut -c1-300 | sed 's/^/@cause /'
+            # A pod that never started has no log, and only the kubelet knows why.
+            case $why in was*) boot_node_errors ;; esac
             exit 1
         fi
         sleep 0.5
@@ -124,7 +132,7 @@ boot_await_kubelet() {
     while [ "$pid" -gt 0 ] && boot_alive "$pid"; do
         waited=$(($(date +%s) - began))
         if [ $waited -ge 4 ] && { [ -z "$url" ] || [ "$(boot_status "$url")" = 200 ]; }; then return; fi
-        [ $waited -lt 120 ] || boot_fail "the kubelet was not healthy at $url within 120 seconds"
+        [ $waited -lt 120 ] || boot_time_out "the kubelet was not healthy at $url within 120 seconds"
         sleep 0.5
     done
     echo "@cause the kubelet exited"

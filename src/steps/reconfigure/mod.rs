@@ -1,9 +1,11 @@
 //! Brings changed settings to a member, and repairs the files that kubeadm wrote there.
 
+pub(crate) mod encryption;
 mod parts;
 mod republish;
 mod settings;
 mod task;
+pub(crate) mod volumes;
 
 use serde_json::{Value, json};
 
@@ -30,15 +32,29 @@ const RECONFIGURE: Step = Step::new(
 
 pub const SEAL: &str = include_str!("last_good.sh");
 pub const COMPONENTS: &str = include_str!("components.sh");
+pub(super) const UNKNOWN_KEYS: &str = include_str!("unknown_keys.sh");
 const UNFINISHED: &str = "reconfigure";
 
 fn declare(context: &Context) -> Result<Vec<Resource>> {
+    let Some((record, work, changes)) = due(context)? else {
+        return Ok(Vec::new());
+    };
+    let task = Reconfigure::new(context, record, Settings::wanted(context), work, changes)?;
+    Ok(vec![Resource::task(task)])
+}
+
+/// Whether the step will write the kubelet's files again, restart it and check it.
+pub(super) fn mends_kubelet(context: &Context) -> bool {
+    matches!(due(context), Ok(Some((_, work, _))) if work.parts.contains(&KUBELET))
+}
+
+fn due<'a>(context: &'a Context) -> Result<Option<(&'a Record, Work, Vec<Change>)>> {
     // A hosted control plane's settings are not in cluster.toml, and none may hold up a renewal.
     let Some(record) = context
         .member()
         .filter(|_| context.config.kubeconfig.is_none() && !context.cluster.renew)
     else {
-        return Ok(Vec::new());
+        return Ok(None);
     };
     check_fixed(context)?;
     let now = Settings::recorded(record).at_version(context);
@@ -62,11 +78,7 @@ fn declare(context: &Context) -> Result<Vec<Resource>> {
         work.forced = Part::pods(context);
         work.forced.retain(|part| *part != ETCD);
     }
-    if changes.is_empty() {
-        return Ok(Vec::new());
-    }
-    let task = Reconfigure::new(context, record, wanted, work, changes)?;
-    Ok(vec![Resource::task(task)])
+    Ok((!changes.is_empty()).then_some((record, work, changes)))
 }
 
 fn compare(context: &Context, now: &Settings, wanted: &Settings, work: &mut Work) -> Vec<Change> {

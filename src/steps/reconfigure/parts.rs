@@ -20,8 +20,9 @@ pub struct Part {
 }
 
 pub const ETCD: Part = Part::new("etcd", "/etcd/local");
-const API_SERVER: Part = Part::new("kube-apiserver", "/apiServer");
-const CONTROLLER_MANAGER: Part = Part::new("kube-controller-manager", "/controllerManager");
+pub(super) const API_SERVER: Part = Part::new("kube-apiserver", "/apiServer");
+pub(super) const CONTROLLER_MANAGER: Part =
+    Part::new("kube-controller-manager", "/controllerManager");
 const SCHEDULER: Part = Part::new("kube-scheduler", "/scheduler");
 pub const KUBELET: Part = Part::new("kubelet", "");
 

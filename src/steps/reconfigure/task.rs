@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::parts::{ETCD, KUBELET};
-use super::{COMPONENTS, Part, SEAL, Settings, UNFINISHED, for_kubelet, sealed_files};
+use super::parts::{API_SERVER, ETCD, KUBELET};
+use super::{
+    COMPONENTS, Part, SEAL, Settings, UNFINISHED, UNKNOWN_KEYS, encryption, for_kubelet,
+    sealed_files,
+};
 use crate::engine::{BuiltinTask, Cluster, Context, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
-use crate::host::{Record, STAGED_FUNCTIONS, Script, etcd};
+use crate::host::{Keys, Record, STAGED_FUNCTIONS, Script, etcd};
 use crate::kube::{items, text};
 use crate::shell::{emit, join, quote};
+use crate::steps::kubeadm::documents::kubelet_in_full;
 use crate::steps::pending;
 use crate::template::to_yaml;
 
@@ -41,6 +45,8 @@ pub struct Reconfigure {
     before_upgrade: bool,
     /// It restarts an etcd that the host should be running.
     restarts_etcd: bool,
+    /// Those that it restarts the API server with.
+    keys: Option<Keys>,
 }
 
 impl Reconfigure {
@@ -82,6 +88,12 @@ impl Reconfigure {
         let variables = [
             ("config", "/run/boot/kubeadm.yaml"),
             ("kubelet_config", "/run/boot/kubeadm-kubelet.yaml"),
+            ("checked", "/run/boot/checked.yaml"),
+            (
+                "keys_file",
+                &encryption::path(&wanted.cluster).unwrap_or_default(),
+            ),
+            ("keys_reloaded", flag(encryption::is_reloaded(&now.cluster))),
             ("kubelet", flag(work.parts.contains(&KUBELET))),
             ("pods", &names(&work.parts)),
             ("forced", &names(&work.forced)),
@@ -100,6 +112,8 @@ impl Reconfigure {
         .map(|(name, value)| format!("{name}={}\n", quote(value)))
         .concat();
         let documents = wanted.for_phases(context);
+        let mut checked = documents.clone();
+        checked[2] = kubelet_in_full(context);
         let (all, kubelet) = (to_yaml(&documents), for_kubelet(documents));
         let after = Record {
             endpoint,
@@ -108,10 +122,11 @@ impl Reconfigure {
             ..record.clone()
         };
         let body = format!(
-            "{STAGED_FUNCTIONS}\n{SEAL}\n{COMPONENTS}\n{functions}\n{variables}
-            trap 'rm -f $config $kubelet_config' EXIT
+            "{STAGED_FUNCTIONS}\n{SEAL}\n{COMPONENTS}\n{UNKNOWN_KEYS}\n{functions}\n{variables}
+            trap 'rm -f $config $kubelet_config $checked' EXIT
             {all} | boot_write $config 600
             {kubelet} | boot_write $kubelet_config 600
+            {checked} | boot_write $checked 600
             {patch}boot_reconfigure {inputs}
             boot_keep_last_good {sealed}
             {owed}
@@ -121,6 +136,7 @@ impl Reconfigure {
             patch = crate::steps::kubelet::first_patch(context),
             all = emit(all),
             kubelet = emit(to_yaml(&kubelet)),
+            checked = emit(to_yaml(&checked)),
             inputs = join(&work.inputs),
             sealed = join(sealed_files(context)?),
             record = after.script(),
@@ -130,6 +146,10 @@ impl Reconfigure {
             changes,
             publish,
             script: Script::new("kubeadm init phase, with the new settings", body).detached(LIMIT),
+            keys: match work.parts.contains(&API_SERVER) {
+                true => encryption::wanted(context)?,
+                false => None,
+            },
             before_upgrade: record.kubernetes != cluster.versions.kubernetes,
             restarts_etcd: work.parts.contains(&ETCD)
                 && facts.exists(&ETCD.generated())
@@ -171,7 +191,14 @@ impl BuiltinTask for Reconfigure {
                 "repair the control plane with etcd's settings as they were, then change those",
             ));
         }
-        session.remote.run(&self.script).await?;
+        let mut script = self.script.clone();
+        if let Some(keys) = &self.keys
+            && let Some(previous) = Keys::last_good(&session.remote).await?
+            && !keys.unreadable_by(&previous).is_empty()
+        {
+            script.body.insert_str(0, "new_key=yes\n");
+        }
+        session.remote.run(&script).await?;
         let settle = Script::line(format!("rm -f {} {}", pending(PROXY), pending(DNS)));
         let planes = session.run.control_planes.get().into_iter().flatten();
         for plane in planes.filter(|plane| self.publish && plane.is_connected()) {

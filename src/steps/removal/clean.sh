@@ -170,7 +170,7 @@ boot_reset() {
         clean_network
         delete_kubernetes "$2"
     fi
-    rmdir /etc/cni/net.d /etc/cni /opt/cni/bin /opt/cni /etc/containerd \
+    rmdir /etc/cni/net.d /etc/cni /opt/cni/bin /opt/cni /etc/containerd /etc/systemd/system/kubelet.service.d \
         /opt/containerd/bin /opt/containerd/lib /opt/containerd 2>/dev/null || true
     [ ! -e "$boot_state/pending/adopted" ] ||
         left "the programs, packages, units and /etc/cni/net.d that the host had when it was adopted stay, with the kubelet disabled"

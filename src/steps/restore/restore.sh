@@ -77,8 +77,24 @@ boot_start_control_plane() {
     systemctl start kubelet
     began=$(date +%s)
     until boot_etcd /health -m 3 2>/dev/null | grep -q '"health":"true"' && boot_is_ready "$1"; do
-        [ $(($(date +%s) - began)) -lt 300 ] || boot_fail "etcd and $1 were not ready within 5 minutes" \
+        [ $(($(date +%s) - began)) -lt 300 ] || boot_time_out "etcd and $1 were not ready within 5 minutes" \
             "see /var/log/pods on the host; the data from before the restore is in $data/replaced-*"
         sleep 1
     done
+    boot_admit_api_server "${1%/readyz}"
+}
+
+# boot_admit_api_server URL. The certificate that newer kubeadms issue for the API server's calls to
+# kubelets has no group, and needs a binding that an older backup lacks. Older ones have more rights.
+boot_admit_api_server() {
+    binding="clusterrolebinding kubeadm:apiserver-kubelet-client"
+    binding="$binding --clusterrole=system:kubelet-api-admin --user=kube-apiserver-kubelet-client"
+    for pause in 0 2 5; do
+        sleep $pause
+        # shellcheck disable=SC2086 # Several arguments.
+        said=$(kubectl --kubeconfig /etc/kubernetes/admin.conf --server "$1" --request-timeout 30s create $binding 2>&1) && return
+        case $said in *"already exists"*) return ;; esac
+    done
+    printf '%s\n' "$said"
+    echo "@warning kubectl logs and exec may be refused until you run: kubectl create $binding"
 }

@@ -240,6 +240,7 @@ fn pods_may_be_left_to_the_users_own_network() {
     let config = parse(text);
     assert!(config.network.pods.is_empty());
     assert_eq!(config.network.families(), config.network.services);
-    let refusal = Config::parse(&text.replace("cni = 'none'", ""), &super::folder()).unwrap_err();
+    let refusal = crate::config::Config::parse(&text.replace("cni = 'none'", ""), &super::folder())
+        .unwrap_err();
     assert!(refusal.to_string().contains("need a subnet"), "{refusal}");
 }

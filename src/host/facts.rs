@@ -88,6 +88,7 @@ pub struct UnitState {
 
 impl Facts {
     pub const PROBE: &str = concat!(
+        include_str!("sh/curl.sh"),
         include_str!("sh/ready.sh"),
         include_str!("sh/in_force.sh"),
         include_str!("sh/facts.sh")
@@ -264,9 +265,11 @@ pub(super) fn parse_units(text: &str) -> impl Iterator<Item = (&str, UnitState)>
             let value = block.lines().find_map(|line| line.strip_prefix(key));
             value.unwrap_or_default()
         };
+        let active = matches!(field("ActiveState="), "active" | "reloading");
         let state = UnitState {
-            exists: field("LoadState=") != "not-found",
-            active: matches!(field("ActiveState="), "active" | "reloading"),
+            // `apt remove` leaves a mask where the package's unit was.
+            exists: active || !matches!(field("LoadState="), "not-found" | "masked"),
+            active,
             queued: !field("Job=").is_empty(),
             enabled: field("UnitFileState=") == "enabled",
         };
@@ -308,6 +311,16 @@ mod tests {
             .map(|address| address.net.to_string())
             .collect();
         assert_eq!(nets, ["10.0.0.5/24", "10.8.0.6/32"]);
+    }
+
+    #[test]
+    fn a_mask_is_no_unit_unless_it_still_runs() {
+        let facts = parse(
+            "\n== units\nId=docker.service\nLoadState=masked\nActiveState=inactive\n\n\
+             Id=crio.service\nLoadState=masked\nActiveState=active\n\n== end\n",
+        )
+        .unwrap();
+        assert!(!facts.unit("docker").exists && facts.unit("crio").exists);
     }
 
     #[test]

@@ -14,6 +14,7 @@ mod remote;
 mod sections;
 mod shared_pki;
 
+pub(crate) use distro::missing_kernel_modules;
 pub use distro::{Family, Helper, Updates};
 pub(crate) use encryption::Keys;
 pub use facts::{Address, Facts, Os, UnitState};

@@ -15,6 +15,7 @@ use crate::ssh::Connection;
 
 const LIBRARY: &str = concat!(
     include_str!("sh/lib.sh"),
+    include_str!("sh/curl.sh"),
     include_str!("sh/ready.sh"),
     include_str!("sh/last_error.sh")
 );

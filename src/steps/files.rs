@@ -1,6 +1,7 @@
 //! The user's `[[files]]`.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -48,6 +49,14 @@ fn upload(context: &Context) -> Result<Vec<Resource>> {
             .map(|unit| Unit::new(unit, UnitGoal::Current).into()),
     );
     Ok(resources)
+}
+
+/// Whether the user's files write `path` on this host or, if it is a folder, something below it.
+pub(super) fn provides(context: &Context, path: &str) -> bool {
+    let mut entries = context.config.files.iter();
+    entries.any(|entry| {
+        Path::new(&entry.path).starts_with(path) && entry.selector.matches(context.host)
+    })
 }
 
 /// The file's bytes for one host, after the template pass if it has one.

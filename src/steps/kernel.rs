@@ -1,8 +1,9 @@
 //! Kernel modules and parameters, now and after a reboot.
 
 use super::adopted;
-use crate::engine::{Context, Definition, File, Resource};
+use crate::engine::{Action, Context, Definition, File, Resource};
 use crate::error::Result;
+use crate::host::Script;
 
 pub(super) const STEPS: &[Definition] = &[
     Definition::new(
@@ -17,7 +18,7 @@ pub(super) const STEPS: &[Definition] = &[
     ),
     Definition::new(
         "kernel.configure-parameters",
-        "Turns on forwarding and bridge filtering, now and at each boot",
+        "Turns on forwarding and bridge filtering and raises the inotify limits, now and at each boot",
         |context| adopted::unless_as_found(context, configure),
     ),
 ];
@@ -103,5 +104,13 @@ fn configure(context: &Context) -> Result<Vec<Resource>> {
         key,
         value: value.to_owned(),
     });
-    Ok([file.into()].into_iter().chain(live).collect())
+    let resources = [file.into()].into_iter().chain(live);
+    Ok(resources.chain([raise_inotify().into()]).collect())
+}
+
+/// Not a `Sysctl`, which would lower a limit that the host has set higher.
+fn raise_inotify() -> Action {
+    let (summary, functions) = ("raise the inotify limits", include_str!("inotify.sh"));
+    let script = Script::new(summary, format!("{functions}\ninotify_raise"));
+    Action::new(summary, script).unless(format!("{functions}\ninotify_is_enough"))
 }

@@ -3,6 +3,7 @@
 pub(crate) mod addons;
 pub(crate) mod adopted;
 pub(crate) mod api;
+mod apparmor;
 mod by_host;
 mod certificates;
 mod cri;
@@ -10,6 +11,8 @@ mod diagnosis;
 pub(crate) mod drain;
 mod files;
 mod firewall;
+#[cfg(test)]
+mod fixture;
 mod hooks;
 mod hosted;
 mod images;
@@ -30,7 +33,7 @@ pub(crate) mod reboot;
 pub mod reconfigure;
 pub(crate) mod removal;
 pub(crate) mod restore;
-mod security;
+mod selinux;
 mod supplied;
 mod swap;
 pub mod upgrade;
@@ -50,6 +53,7 @@ fn all() -> Vec<Definition> {
     [
         addons::STEPS,
         api::STEPS,
+        apparmor::STEPS,
         certificates::STEPS,
         cri::STEPS,
         drain::STEPS,
@@ -69,7 +73,7 @@ fn all() -> Vec<Definition> {
         packages::STEPS,
         pki::STEPS,
         preflight::DEFINITIONS,
-        security::STEPS,
+        selinux::STEPS,
         swap::STEPS,
         reconfigure::DEFINITIONS,
         upgrade::DEFINITIONS,

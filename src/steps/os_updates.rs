@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::upgrade;
+use super::{files, upgrade};
 use crate::engine::{Action, Context, Definition, File, Resource, Unit, UnitGoal};
 use crate::error::Result;
-use crate::host::{Family, Script, Updates};
+use crate::host::{Script, Updates};
 
 pub(super) const STEPS: &[Definition] = &[
     Definition::new(
@@ -29,12 +29,17 @@ const UNDO: &str = "/var/lib/boot/undo/os-updates.sh";
 const UPDATE_WAIT: Duration = Duration::from_secs(30 * 60);
 
 fn enable(context: &Context) -> Result<Vec<Resource>> {
-    let Some(updates) = Family::of(context.facts).map(Family::updates) else {
+    let Some(updates) = Updates::of(context.facts) else {
         return Ok(Vec::new());
     };
     let timer = format!("{}.timer", updates.unit);
     let drop_in = format!("/etc/systemd/system/{}.service.d/boot.conf", updates.unit);
-    let mut files = Vec::from_iter(updates.settings.map(|(path, text)| File::new(path, text)));
+    let settings = (updates.settings).filter(|(path, _)| !files::provides(context, path));
+    let mut files = Vec::from_iter(settings.map(|(path, text)| File {
+        // A release that the administrator has chosen stays.
+        keep_existing: path == Updates::RELEASE,
+        ..File::new(path, text)
+    }));
     files.push(File::new(drop_in, AWAIT_LOCK).restarts(&timer));
     if !context.config.os_updates {
         return Ok(disable(context, files));
@@ -71,8 +76,7 @@ fn disable(context: &Context, mut files: Vec<File>) -> Vec<Resource> {
 
 fn pause(context: &Context) -> Result<Vec<Resource>> {
     let due = context.config.os_updates && upgrade::is_due(context);
-    let family = Family::of(context.facts).filter(|_| due);
-    let Some(Updates { unit, .. }) = family.map(Family::updates) else {
+    let Some(Updates { unit, .. }) = Updates::of(context.facts).filter(|_| due) else {
         return Ok(Vec::new());
     };
     let (functions, seconds) = (include_str!("os_updates.sh"), UPDATE_WAIT.as_secs());
@@ -80,4 +84,30 @@ fn pause(context: &Context) -> Result<Vec<Resource>> {
     let summary = "hold back updates and reboots until this run ends";
     let script = Script::new(summary, body).within(UPDATE_WAIT + Duration::from_secs(60));
     Ok(vec![Action::new(summary, script).into()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::steps::fixture::Fixture;
+
+    /// Whether `os-update.enable` keeps an existing choice of release, if it writes one at all.
+    fn release_file(id: &str, more: &str) -> Option<bool> {
+        let mut host = Fixture::worker(&format!("os_updates = true\n{more}"));
+        host.facts.os.ids = vec![id.to_owned()];
+        host.facts.programs = ["dnf".to_owned()].into();
+        let resources = enable(&host.context()).unwrap();
+        resources.into_iter().find_map(|resource| match resource {
+            Resource::File(file) if file.path == Updates::RELEASE => Some(file.keep_existing),
+            _ => None,
+        })
+    }
+
+    #[test]
+    fn amazon_linux_follows_its_latest_release_unless_one_is_chosen() {
+        assert_eq!(release_file("amzn", ""), Some(true));
+        assert_eq!(release_file("rhel", ""), None);
+        let own = "[[files]]\npath = '/etc/dnf/vars/releasever'\ncontent = '2023.6.20241031'";
+        assert_eq!(release_file("amzn", own), None);
+    }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::kernel;
 use crate::engine::{Action, Context, Definition, Problem, Resource};
 use crate::error::{Error, Result};
-use crate::host::{Family, Helper, Script};
+use crate::host::{Family, Helper, Script, missing_kernel_modules};
+use crate::shell::join;
 
 pub(super) const STEPS: &[Definition] = &[Definition::new(
     "packages.install",
@@ -64,10 +65,12 @@ pub fn missing(context: &Context) -> Vec<Helper> {
 fn wanted(context: &Context) -> Option<(&'static str, String)> {
     // Preflight names what a host with no known package manager lacks.
     let family = Family::of(context.facts)?;
+    let modules = missing_kernel_modules(context.facts);
     let packages: Vec<&str> = (missing(context).into_iter())
-        .filter_map(|helper| family.package(helper))
+        .filter_map(|helper| family.package_on(context.facts, helper))
+        .chain(modules.as_deref())
         .collect();
-    (!packages.is_empty()).then(|| (family.package_manager(), packages.join(" ")))
+    (!packages.is_empty()).then(|| (family.package_manager(), join(&packages)))
 }
 
 /// It takes seconds to find out, so only a host that may have no way out is asked.

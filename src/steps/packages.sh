@@ -99,7 +99,12 @@ boot_update_packages() {
         patiently apt-get update -q && patiently apt-get upgrade -y -q --with-new-pkgs -o Dpkg::Use-Pty=0 \
             -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold
         ;;
-    dnf) patiently dnf -y --refresh --setopt=exit_on_lock=True upgrade ;;
+    dnf)
+        # Amazon Linux sees no package newer than its image, unless it is given a release.
+        release=
+        [ -e /etc/dnf/vars/releasever ] || ! grep -qsxE 'ID="?amzn"?' /etc/os-release || release=latest
+        patiently dnf -y --refresh --setopt=exit_on_lock=True ${release:+"--releasever=$release"} upgrade
+        ;;
     zypper) patiently zypper --non-interactive update ;;
     esac || boot_fail "$manager cannot install the updates" \
         "check the host's package repositories and [proxy], then run the same command again"

@@ -2,6 +2,20 @@
 # boot_can_fetch MANAGER PACKAGE...: whether the host's repositories answer and have the packages.
 # It reads their lists afresh into a temporary folder, since the host's own may be from better days.
 
+# dnf_query SECONDS ARGUMENT...: prints the names of the packages that match.
+dnf_query() (
+    seconds=$1
+    shift
+    timeout "$seconds" dnf --quiet --setopt=cachedir="$scratch" --setopt=logdir="$scratch" --setopt=timeout=8 \
+        --setopt=retries=1 --assumeyes repoquery --queryformat '%{name}\n' "$@"
+)
+
+# A query that runs out of time proves nothing against the host.
+dnf_finds() {
+    names=$(dnf_query 10 "$@")
+    [ $? -eq 124 ] || [ -n "$names" ]
+}
+
 boot_can_fetch() {
     manager=$1
     shift
@@ -22,9 +36,12 @@ SETTINGS
         [ $? -eq 124 ] || apt-get -c "$scratch/apt.conf" install --simulate --no-install-recommends "$@"
         ;;
     dnf)
-        found=$(timeout 45 dnf --quiet --setopt=cachedir="$scratch" --setopt=logdir="$scratch" --setopt=timeout=8 \
-            --setopt=retries=1 --assumeyes repoquery --queryformat '%{name}\n' "$@")
-        [ $? -eq 124 ] || for package; do printf '%s\n' "$found" | grep -qxF "$package" || return 1; done
+        found=$(dnf_query 45 "$@")
+        [ $? -eq 124 ] || for package; do
+            # `dnf install` also takes a name that a package only provides, and one with a version.
+            printf '%s\n' "$found" | grep -qxF "$package" ||
+                dnf_finds --whatprovides "$package" || dnf_finds "$package" || return 1
+        done
         ;;
     zypper)
         timeout 45 zypper --non-interactive --cache-dir "$scratch" install --dry-run --no-recommends "$@"

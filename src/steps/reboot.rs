@@ -166,7 +166,7 @@ fn mark(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
 
 fn begin(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
     let command = format!(
-        ": | boot_write {} 600; sync {}",
+        ": | boot_write {} 600; sync -d {}",
         pending(BEGUN),
         pending("")
     );
@@ -198,7 +198,7 @@ fn reboot(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
 }
 
 fn unmark(context: &Context, if_required: bool) -> Result<Vec<Resource>> {
-    let command = format!("{}; sync {}", remove_notes(), pending(""));
+    let command = format!("{}; sync -d {}", remove_notes(), pending(""));
     let unmark = || note(context, "note that it is done", command, if_required);
     Ok(Vec::from_iter(is_in_round(context).then(unmark)))
 }

@@ -18,7 +18,8 @@ pub(super) const STEPS: &[Definition] = &[Definition::new(
 
 pub(super) const SETTINGS: &str = "/etc/keepalived/keepalived.conf";
 /// SELinux lets keepalived run scripts from this folder only.
-const CHECK: &str = "/usr/libexec/keepalived/boot-check-api";
+pub(super) const CHECK_FOLDER: &str = "/usr/libexec/keepalived";
+pub(super) const CHECK: &str = "/usr/libexec/keepalived/boot-check-api";
 
 fn configure(context: &Context) -> Result<Vec<Resource>> {
     let Some(vip) = context.config.vip.filter(|_| context.is_control_plane()) else {

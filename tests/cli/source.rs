@@ -65,6 +65,22 @@ fn imports_point_down_the_table_of_the_architecture() {
     }
 }
 
+/// Without a flag, uutils' `sync FILE` flushes the whole host.
+#[test]
+fn every_sync_on_a_host_has_a_flag() {
+    let src = Path::new(ROOT).join("src");
+    for (path, source) in [files(&src, "sh"), files(&src, "rs")].concat() {
+        for line in source
+            .lines()
+            .filter(|line| !line.trim_start().starts_with(['#', '/']))
+        {
+            let mut words = line.split([' ', '"']).skip_while(|word| *word != "sync");
+            let flagged = words.next().is_none() || matches!(words.next(), Some("-d" | "-f"));
+            assert!(flagged, "{}: {line}", path.display());
+        }
+    }
+}
+
 #[test]
 fn every_built_in_add_on_is_known_and_in_the_manual() {
     for entry in fs::read_dir(Path::new(ROOT).join("templates/addons")).unwrap() {

@@ -239,10 +239,10 @@ mod slow {
     );
         lab.append(&format!(
         r#"[kubeadm.cluster.apiServer]
-        extraArgs = {{ audit-policy-file = "/etc/audit.yaml", audit-log-path = "/var/log/audit/log" }}
+        extraArgs = {{ audit-policy-file = "/etc/audit.yaml", audit-log-path = "/var/log/kubernetes/audit/log" }}
         extraVolumes = [
           {{ name = "policy", hostPath = "/etc/audit.yaml", mountPath = "/etc/audit.yaml", pathType = "File" }},
-          {{ name = "log", hostPath = "/var/log/audit", mountPath = "/var/log/audit", pathType = "DirectoryOrCreate" }},
+          {{ name = "log", hostPath = "/var/log/kubernetes/audit", mountPath = "/var/log/kubernetes/audit", pathType = "DirectoryOrCreate" }},
         ]
         [[files]]
         path = "/etc/audit.yaml"
@@ -276,8 +276,11 @@ mod slow {
         ),
     );
         eventually("the audit log names the Secret", 30, || {
-            lab.try_sh("cp1", "grep -q '\"name\":\"login\"' /var/log/audit/log")
-                .code
+            lab.try_sh(
+                "cp1",
+                "grep -q '\"name\":\"login\"' /var/log/kubernetes/audit/log",
+            )
+            .code
                 == Some(0)
         });
         let sources = [

@@ -82,7 +82,7 @@ mod slow {
         lab.boot("plan --check --only packages.install").ok();
     }
 
-    /// Debian's builds of both, with a repository of two small packages.
+    /// Debian's builds of both, with a repository of small packages.
     #[test]
     #[ignore = "needs the lab"]
     fn dnf_and_zypper_install_without_recommendations() {
@@ -90,13 +90,30 @@ mod slow {
         lab.list("cp1");
         lab.install("cp1", "dnf zypper rpm createrepo-c");
         lab.sh("cp1", include_str!("hosts_repository.sh"));
-        for (id, manager) in [("rhel", "dnf"), ("suse", "zypper")] {
-            lab.sh("cp1", &format!("echo ID={id} >/etc/os-release"));
-            lab.boot(&format!("-v {INSTALL}"))
-                .ok()
-                .says(&format!("{manager} install iptables"));
+        let release = |id: &str, name: &str| {
+            lab.sh(
+                "cp1",
+                &format!("printf 'ID={id}\\nPRETTY_NAME={name}\\n' >/etc/os-release"),
+            );
+        };
+
+        // This is how preflight asks when the workstation supplies the host.
+        let can_fetch = |packages: &str| {
+            let functions = include_str!("../../src/steps/packages_fetchable.sh");
+            let script = format!("set +e\n{functions}\nboot_can_fetch dnf {packages}");
+            lab.try_sh("cp1", &script).code == Some(0)
+        };
+        assert!(can_fetch("iptables-nft dnf-utils extra-1-1.noarch"));
+        assert!(!can_fetch("iptables-nft extra-2-1.noarch"));
+
+        for (id, name, command) in [
+            ("rhel", "Linux 9.6", "dnf install iptables-nft"),
+            ("suse", "Linux 16", "zypper install iptables"),
+        ] {
+            release(id, name);
+            lab.boot(&format!("-v {INSTALL}")).ok().says(command);
             assert_eq!(lab.sh("cp1", "ls /usr/local/sbin"), "iptables");
-            lab.sh("cp1", "rpm -e iptables");
+            lab.sh("cp1", "rpm -e iptables-nft");
         }
         lab.set(&format!("vip = \"{}\"", lab.addr("vip")));
         lab.boot(INSTALL)

@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Lines};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -56,6 +56,16 @@ impl Lab {
     #[track_caller]
     pub fn sh(&self, host: &str, script: &str) -> String {
         self.try_sh(host, script).ok().stdout.trim().to_owned()
+    }
+
+    /// Unpacks a tar archive of the workstation's in the host's root folder.
+    #[track_caller]
+    pub fn unpack(&self, host: &str, archive: &Path) {
+        let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab"));
+        lab.env("LAB_NAME", &self.name)
+            .args(["exec", host, "tar", "-x", "-C", "/"])
+            .stdin(fs::File::open(archive).unwrap());
+        Ran::from(lab.output().unwrap()).ok();
     }
 
     pub fn boot(&self, arguments: &str) -> Ran {

@@ -16,6 +16,7 @@ mod high_availability;
 mod hosted;
 mod hosts;
 mod hosts_firewall;
+mod hosts_userland;
 mod install;
 mod lab;
 mod networks;

@@ -59,3 +59,43 @@ fn every_problem_on_every_host_is_reported_before_any_change() {
         .says("[VipSubnet]")
         .says("[SubnetOverlap]");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn mounts_resolvers_routes_and_leftovers_are_named_before_any_change() {
+    let lab = Lab::up("preflight-hosts", "cp1");
+    lab.list("cp1");
+    lab.sh(
+        "cp1",
+        "ln -s /dev/null /etc/systemd/system/containerd.service
+        ln -s /dev/null /etc/systemd/system/docker.service
+        mkdir -p /var/lib/etcd/lost+found",
+    );
+    lab.boot("plan").ok().never_says("warning: cp1");
+
+    lab.replace("cni = \"none\"", "cni = \"flannel\"");
+    std::fs::remove_dir_all(lab.folder.join("addons/lab-network")).unwrap();
+    lab.sh("cp1", include_str!("preflight_spoil.sh"));
+    let refused = [
+        "[NoExec] /opt/cni/bin",
+        "[NoExec] /var/lib/kubelet",
+        "[NoExec] /var/lib/dpkg",
+        "[ReadOnly] /usr/local/bin",
+        "[Snapshotter] /var/lib/containerd",
+        "[Resolver] /etc/resolv.conf names the DNS server 127.0.0.1",
+        "[DefaultRoute]",
+        "[DirAvailable--var-lib-etcd]",
+        "[FileAvailable--etc-kubernetes-manifests-kube-scheduler.yaml]",
+        "[FileExisting-losetup]",
+        "[PodNetwork]",
+        "[Port-8081]",
+        "[Fapolicyd]",
+        "[Architecture]",
+    ];
+    let ran = lab.boot("plan").exits(1).never_says("[NoExec] /usr/local");
+    refused.into_iter().fold(ran, |ran, words| ran.says(words));
+
+    lab.sh("cp1", "ln -sf /run/absent /etc/resolv.conf");
+    lab.boot("apply").exits(1).says("a link to nothing");
+    lab.sh("cp1", "test ! -e /var/lib/boot");
+}

@@ -1,8 +1,14 @@
 //! The hosts' shell functions, under a plain `sh` and on temporary files.
 #![cfg(target_os = "linux")]
 
+mod curl;
+mod inotify;
+mod job;
+mod preflight;
 mod probe;
 mod roll_back;
+mod root_dir;
+mod selinux;
 mod units;
 
 use std::path::Path;
@@ -15,4 +21,10 @@ fn sh(folder: &Path, script: &str) -> (String, bool) {
     let output = output.unwrap();
     let printed = String::from_utf8(output.stdout).unwrap();
     (printed.trim().to_owned(), output.status.success())
+}
+
+/// Shell that makes each of `programs` in the current folder, as one that prints how it was called.
+fn stand_ins(programs: &str) -> String {
+    let text = r#"'#!/bin/sh' 'printf "%s|" "${0##*/}" "$@"; echo'"#;
+    format!("for name in {programs}; do printf '%s\\n' {text} >$name; chmod +x $name; done\n")
 }

@@ -27,7 +27,7 @@ use crate::error::{Cause, Error, Kind, Result};
 use crate::shell::quote;
 
 pub const DATA: &str = "/var/lib/etcd";
-pub const FUNCTIONS: &str = include_str!("gateway.sh");
+pub const FUNCTIONS: &str = concat!(include_str!("../sh/curl.sh"), include_str!("gateway.sh"));
 /// For each piece of a snapshot, so that its size does not matter.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 

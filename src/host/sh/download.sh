@@ -49,7 +49,7 @@ boot_record() {
     record=$boot_state/installed/$1
     boot_write "$record.sums" 600
     # After a power cut, a file with the right size and times must have its content too.
-    cut -c67- "$record.sums" | xargs -d '\n' sync
+    cut -c67- "$record.sums" | xargs -d '\n' sync -d
     [ ! -e /sys/fs/selinux/enforce ] || cut -c67- "$record.sums" | boot_label
     cut -c67- "$record.sums" | xargs -d '\n' stat -c '%s %Y %Z %i %a' | boot_write "$record.stat" 600
     printf '%s\n' "$2" | boot_write "$record" 600

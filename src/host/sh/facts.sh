@@ -65,7 +65,8 @@ awk '$4 == "0A" { print $2 }' /proc/net/tcp /proc/net/tcp6
 section programs
 for program in curl wget tar gzip ip iptables conntrack modprobe keepalived bash \
     apt-get dnf zypper apparmor_parser semanage firewall-cmd ufw helm \
-    unattended-upgrade dnf-automatic needs-restarting; do
+    unattended-upgrade dnf-automatic needs-restarting dnf5 \
+    awk find flock losetup mount nsenter unshare xargs; do
     command -v "$program" >/dev/null && echo "$program"
 done
 
@@ -83,13 +84,21 @@ for path in /run/systemd/system /run/systemd/resolve/resolv.conf \
     /var/lib/rancher/rke2 /var/lib/k0s /var/lib/kubelet/pki/kubelet-server-current.pem \
     /usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf \
     /etc/systemd/system/kubelet.service.d/10-kubeadm.conf \
+    /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/super-admin.conf \
+    /etc/kubernetes/controller-manager.conf /etc/kubernetes/scheduler.conf \
+    /etc/kubernetes/manifests/kube-controller-manager.yaml /etc/kubernetes/manifests/kube-scheduler.yaml \
+    /etc/kubernetes/pki/ca.crt /etc/kubernetes/pki/apiserver.crt \
+    /var/lib/kubelet/pki/kubelet-client-current.pem /etc/cni/net.d/* /etc/resolv.conf \
+    /lib/systemd/system/containerd.service /lib/systemd/system/docker.service \
+    /proc/config.gz /boot/config-* /lib/modules/*/config /lib/modules/*/kernel/net/bridge/br_netfilter.ko* \
+    /sys/module/vxlan /usr/lib/systemd/system/dnf*-automatic*.timer \
     /usr/lib/systemd/system/os-update.timer /var/lib/boot /var/lib/boot/pending/*; do
-    [ -e "$path" ] && echo "$path"
+    [ -e "$path" ] && printf '%s\n' "$path"
 done
 
 section units
 systemctl show -p Id,LoadState,ActiveState,UnitFileState,Job kubelet containerd docker crio firewalld \
-    ufw apparmor keepalived cloud-final
+    ufw apparmor keepalived cloud-final fapolicyd
 
 show record /var/lib/boot/node.json
 show attempt /var/lib/boot/attempt

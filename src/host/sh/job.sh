@@ -18,7 +18,9 @@ MAIN
     systemd-run --quiet --collect --unit "$unit" -p KillMode=process /bin/sh "$job/main"
     pid=$(systemctl show -p MainPID --value "$unit")
     if [ "${pid:-0}" -gt 0 ]; then
-        tail -n +1 -f -s 0.05 --pid "$pid" "$job/output"
+        # Only the job's own status counts: uutils' tail fails on a host with no inotify instance left.
+        tail -n +1 -f -s 0.05 --pid "$pid" "$job/output" ||
+            while [ -d "/proc/$pid" ]; do sleep 0.1; done
     else
         cat "$job/output"
     fi

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # Functions that every changing script may call. They run as root under `set -e`.
+# Scripts flush a file with `sync -d`, because without the flag uutils flushes the whole host.
 
 boot_state=/var/lib/boot
 boot_run=/run/boot
@@ -22,11 +23,11 @@ boot_claim() {
     if [ -e "$1" ] || [ -L "$1" ]; then
         mkdir -p "$boot_state/original${1%/*}"
         cp -PpT -- "$1" "$boot_state/original$1"
-        [ -L "$1" ] || sync -- "$boot_state/original$1"
+        [ -L "$1" ] || sync -d -- "$boot_state/original$1"
     fi
     printf '%s\n' "$1" >>"$boot_state/files"
     # After a power cut, a file of boot's that is not listed would pass for the host's own.
-    sync -- "$boot_state/files"
+    sync -d -- "$boot_state/files"
 }
 
 # Undoes boot_claim.
@@ -54,7 +55,7 @@ boot_write() (
     set -C
     [ ! -e "$staged" ] || rm -f -- "$staged"
     cat >"$staged" && chown -- "${3:-root:root}" "$staged" && chmod "$2" "$staged" &&
-        sync -- "$staged" && mv -fT -- "$staged" "$1" && trap - EXIT
+        sync -d -- "$staged" && mv -fT -- "$staged" "$1" && trap - EXIT
 )
 
 # boot_copy FROM TO: atomic, with the same owner and mode.

@@ -21,5 +21,10 @@ boot_fetch_texts() {
         jobs="${jobs-} $!" number=$((number + 1))
     done
     for job in $jobs; do wait "$job" || failed=1; done
+    # This runs before preflight, which would name these.
+    if [ -n "${failed-}" ]; then
+        [ -e /etc/resolv.conf ] || echo "the host's /etc/resolv.conf is missing, or a link to nothing" >&2
+        [ -n "$(ip -4 route show default; ip -6 route show default)" ] || echo "the host has no default route" >&2
+    fi
     return "${failed-0}"
 }

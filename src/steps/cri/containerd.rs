@@ -24,14 +24,18 @@ const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/boot-proxy
 const PROXY_VARIABLES: &str = "/etc/containerd/boot-proxy.env";
 
 pub fn problems(facts: &Facts) -> Vec<Problem> {
+    // A package whose unit is masked is still installed.
+    let installed = |unit: &str| {
+        facts.unit(unit).exists || facts.exists(&format!("/lib/systemd/system/{unit}.service"))
+    };
     let (name, message) = if facts.claimed.contains(UNIT) || facts.is_member() {
         return Vec::new();
-    } else if facts.unit("docker").exists {
+    } else if installed("docker") {
         (
             "DockerInstalled",
             "it has Docker, which would share the containerd that boot installs and configures",
         )
-    } else if facts.unit(NAME).exists || facts.exists(CONTAINERD_SOCKET) {
+    } else if installed(NAME) || facts.exists(CONTAINERD_SOCKET) {
         (
             "ContainerdInstalled",
             "it has a containerd that boot did not install, and would replace and restart",
@@ -40,7 +44,12 @@ pub fn problems(facts: &Facts) -> Vec<Problem> {
         return Vec::new();
     };
     let fix = "set runtime = \"external\" to use the host's runtime as it is, or uninstall it; a member can move to boot's later";
-    vec![Problem::error(name, message, fix)]
+    let mut problem = Problem::error(name, message, fix);
+    if !installed("docker") && !installed(NAME) {
+        // A containerd that was killed leaves its socket's file, with nothing behind it.
+        problem = problem.unless(format!("! grep -q '{CONTAINERD_SOCKET}$' /proc/net/unix"));
+    }
+    vec![problem]
 }
 
 pub fn install(context: &Context) -> Vec<Resource> {
@@ -63,6 +72,13 @@ pub fn sandbox(context: &Context) -> String {
     let settings = settings(context);
     let chosen = settings["plugins"][IMAGES_PLUGIN]["pinned_images"]["sandbox"].as_str();
     chosen.unwrap_or_default().to_owned()
+}
+
+/// The folder of its images and its containers' files.
+pub fn root(context: &Context) -> String {
+    let settings = settings(context);
+    let chosen = settings["root"].as_str();
+    chosen.unwrap_or("/var/lib/containerd").to_owned()
 }
 
 /// `config.toml`, without the registries' logins.
@@ -151,8 +167,7 @@ pub fn start(context: &Context) -> Vec<Resource> {
 
 /// A containerd that starts on a full disk stays up without the plugins that failed.
 fn revive(context: &Context) -> Action {
-    let settings = settings(context);
-    let root = settings["root"].as_str().unwrap_or("/var/lib/containerd");
+    let root = root(context);
     let store = quote(format!("{root}/io.containerd.metadata.v1.bolt/meta.db"));
     let functions = include_str!("containerd.sh");
     let whole = format!("{functions}\nboot_cri_is_loaded {CONTAINERD_SOCKET}");
@@ -185,5 +200,19 @@ mod tests {
         assert!(names(&["containerd", "docker"], &[UNIT]).is_empty());
         assert_eq!(names(&["containerd"], &[]), ["ContainerdInstalled"]);
         assert_eq!(names(&["containerd", "docker"], &[]), ["DockerInstalled"]);
+    }
+
+    #[test]
+    fn a_masked_package_counts_and_a_socket_only_if_it_is_served() {
+        let only = |path: &str| {
+            let paths = [path.to_owned()].into();
+            problems(&Facts {
+                paths,
+                ..Facts::default()
+            })
+            .remove(0)
+        };
+        assert_eq!(only("/lib/systemd/system/containerd.service").unless, None);
+        assert!(only(CONTAINERD_SOCKET).unless.is_some());
     }
 }

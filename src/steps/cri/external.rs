@@ -8,7 +8,10 @@ use crate::shell::{join, quote};
 use crate::steps::kubeadm::documents;
 use crate::steps::{adopted, download};
 
-const FUNCTIONS: &str = include_str!("external.sh");
+const FUNCTIONS: &str = concat!(
+    include_str!("../../host/sh/curl.sh"),
+    include_str!("external.sh")
+);
 
 /// The usual socket of each runtime, and the unit that runs its containers.
 const KNOWN: [(&str, &str); 3] = [

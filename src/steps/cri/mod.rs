@@ -5,7 +5,7 @@ mod external;
 mod moving;
 pub mod registries;
 
-pub use containerd::{sandbox, snapshotter};
+pub use containerd::{root, sandbox, snapshotter};
 
 use crate::config::Runtime;
 use crate::engine::{Context, Definition, Impact, Problem, Resource, Traffic};

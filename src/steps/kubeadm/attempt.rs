@@ -36,6 +36,8 @@ const LEFTOVERS: [&str; 13] = [
 pub struct Attempt {
     pub record: Record,
     ignored: Vec<String>,
+    /// Shell that leaves more flags in the positional parameters.
+    waivers: String,
     sealed: Vec<String>,
     then_owed: Vec<&'static str>,
     /// Shell that warns of unknown keys in what kubeadm gets only as a patch.
@@ -58,11 +60,14 @@ impl Attempt {
             applied = Settings::published(context, applied.swap_remove(0)).documents();
         }
         let configured = applied[0]["nodeRegistration"]["ignorePreflightErrors"].as_array();
+        let mut waivers = crate::steps::preflight::kubeadm_waivers(context);
         // kubeadm refuses `all` beside any other name.
         if configured.is_some_and(|names| names.contains(&json!("all"))) {
             ignored.clear();
+            waivers.clear();
         } else if ignored.iter().any(|name| name == "all") {
             ignored = vec!["all".to_owned()];
+            waivers.clear();
         }
         let has_hooks = !context.config.hooks.post_kubeadm.is_empty();
         Ok(Self {
@@ -80,6 +85,7 @@ impl Attempt {
                 applied,
             },
             ignored,
+            waivers,
             then_owed: [network::UNVERIFIED]
                 .into_iter()
                 .chain(has_hooks.then_some(hooks::POST))
@@ -116,8 +122,11 @@ impl Attempt {
             echo {verb} | boot_write /var/lib/boot/attempt 600
             {record}
             {owed}
-            sync /var/lib/boot /var/lib/boot/pending
-            {config} | boot_kubeadm {verb} {arguments}",
+            sync -d /var/lib/boot /var/lib/boot/pending
+            set --
+            {waivers}
+            {config} | boot_kubeadm {verb} {arguments} \"$@\"",
+            waivers = self.waivers,
             check = self.check,
             record = self.record.script(),
             sealed = join(&self.sealed),

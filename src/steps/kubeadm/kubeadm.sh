@@ -17,7 +17,7 @@ boot_logged() {
         return 1
     fi
     # kubeadm does not flush its files, and they must be on the disk before boot records them.
-    find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/*.* -type f -exec sync {} + || true
+    find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/*.* -type f -exec sync -d {} + || true
 }
 
 # boot_kubeadm init|join ARGUMENT..., with the configuration on stdin. The caller defines
@@ -38,7 +38,7 @@ boot_kubeadm() {
     fi
     boot_succeeded
     rm -f "$boot_state/attempt" "$boot_state/attempt.error"
-    sync "$boot_state"
+    sync -d "$boot_state"
 }
 
 # boot_clear_attempt init|join: removes what a failed attempt derived from its settings, which

@@ -32,7 +32,7 @@ const ANSWER_SECONDS: u64 = 30;
 /// Above the sum of the script's own waits.
 const LIMIT: Duration = Duration::from_secs(420);
 
-fn has_dns(context: &Context) -> bool {
+pub(super) fn has_dns(context: &Context) -> bool {
     if let Some(hosted) = &context.view.hosted {
         return hosted.has_dns;
     }

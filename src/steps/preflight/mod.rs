@@ -1,13 +1,20 @@
 //! Reasons not to touch a host. Each has a name for `--ignore-preflight-errors`; where kubeadm
 //! makes the same check, the name is kubeadm's.
 
+mod disks;
 mod identity;
+mod leftovers;
 mod neighbours;
+mod resolver;
+mod routes;
 mod software;
 mod system;
+#[cfg(test)]
+mod tests;
 
 use wildmatch::WildMatch;
 
+pub(super) use self::leftovers::kubeadm_waivers;
 pub(crate) use self::software::other_kubernetes;
 use super::kubeadm::documents;
 use crate::engine::{Cluster, Context, Definition, Failure, Filter, Problem, Resource, Step};
@@ -71,6 +78,11 @@ fn check(context: &Context) -> Result<Vec<Resource>> {
         super::cri::problems(context),
         super::reconfigure::volumes::problems(context),
         neighbours::problems(context),
+        disks::problems(context),
+        leftovers::problems(context),
+        resolver::problems(context),
+        routes::problems(context),
+        super::selinux::problems(context),
     ];
     let problems = problems.into_iter().flatten().map(Resource::from);
     Ok(problems.chain(super::supplied::checks(context)).collect())
@@ -80,8 +92,9 @@ fn check(context: &Context) -> Result<Vec<Resource>> {
 pub fn waived(context: &Context) -> Option<String> {
     let on_v1 = context.facts.cgroup_controllers.is_none();
     let allowed = fail_cgroup_v1(context) == Some(false) && !context.cluster.minor().cgroup_v1;
-    (on_v1 && allowed || system::has_old_but_usable_kernel(context.facts))
-        .then(|| system::VERIFICATION.to_owned())
+    let odd_kernel = system::has_old_but_usable_kernel(context.facts)
+        || system::lacks_kernel_config(context.facts);
+    (on_v1 && allowed || odd_kernel).then(|| system::VERIFICATION.to_owned())
 }
 
 fn needs(context: &Context) -> system::Needs {

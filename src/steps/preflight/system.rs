@@ -93,6 +93,14 @@ pub fn has_old_but_usable_kernel(facts: &Facts) -> bool {
     kernel(facts).is_some_and(|problem| !problem.fatal)
 }
 
+/// kubeadm refuses a kernel whose build settings it cannot read, as on many boards and in containers.
+pub fn lacks_kernel_config(facts: &Facts) -> bool {
+    let kernel = &facts.kernel;
+    !facts.exists("/proc/config.gz")
+        && !facts.exists(&format!("/boot/config-{kernel}"))
+        && !facts.exists(&format!("/lib/modules/{kernel}/config"))
+}
+
 fn cgroups(facts: &Facts, needs: &Needs) -> Option<Problem> {
     // An upgrade would stop a kubelet that works today.
     let same_minor = (facts.record.iter()).any(|record| record.kubernetes.minor == needs.minor);

@@ -277,7 +277,7 @@ boot_reconfigure() {
         [ ! -e "$path" ] || [ -e "$boot_previous$path" ] || boot_copy "$path" "$boot_previous$path"
     done
     [ -z "$new_key" ] || [ -z "$keys_reloaded" ] || : >"$boot_key_used"
-    find "$boot_previous" -exec sync {} +
+    find "$boot_previous" -exec sync -d {} +
     : | boot_write "$marker" 600
     : >"$boot_run/touched"
 
@@ -290,5 +290,5 @@ boot_reconfigure() {
     status=$?
     [ $status -eq 0 ] || boot_undo_change "$@"
     set -e
-    for path in $(boot_generated); do [ ! -e "$path" ] || sync -- "$path"; done
+    for path in $(boot_generated); do [ ! -e "$path" ] || sync -d -- "$path"; done
 }

@@ -4,7 +4,8 @@
 
 left() { printf '@warning %s\n' "$1"; }
 claimed() { grep -qsxF -- "$1" "$boot_state/files"; }
-created() { claimed "$1" && [ ! -e "$boot_state/original$1" ]; }
+# A link to /dev/null only masked a unit, so what boot wrote over it is still boot's own.
+created() { claimed "$1" && { [ ! -e "$boot_state/original$1" ] || [ -c "$boot_state/original$1" ]; }; }
 
 # Prints the mount points below a folder, the deepest first.
 mounts_below() {
@@ -62,6 +63,50 @@ remove_pods() {
     systemctl stop kubepods.slice 2>/dev/null || true
 }
 
+# Prints each value of the kubelet's --root-dir in the lines on stdin.
+root_dirs_in() {
+    grep -v '^[[:space:]]*[#;]' |
+        grep -oE -- "--root[-_]dir[= ]+(\"/[^\"]*\"|'/[^']*'|/[^ \"']*)" | sed -E "s/^[^= ]*[= ]+[\"']?//; s/[\"']$//"
+}
+
+# The flag may come from kubeadm, a file of the administrator's or a drop-in, and may have changed
+# since the kubelet started.
+kubelet_roots() {
+    pid=$(systemctl show -p MainPID --value kubelet)
+    [ ! -e "/proc/$pid/cmdline" ] || tr '\0' '\n' <"/proc/$pid/cmdline" | sed -n 's/^--root[-_]dir=//p'
+    {
+        [ ! -e "/proc/$pid/cmdline" ] || { tr '\0' ' ' <"/proc/$pid/cmdline" && echo; }
+        grep -hs '' /var/lib/kubelet/kubeadm-flags.env /etc/default/kubelet /etc/sysconfig/kubelet || true
+        systemctl cat kubelet 2>/dev/null || true
+    } | root_dirs_in
+}
+
+# Notes the folders that the kubelet and containerd were moved to. The notes are on the disk because
+# the reset deletes the settings that name them, and may be cut short after that.
+note_moved_folders() {
+    kubelet_roots | sort -u | while IFS= read -r root; do
+        # Only a folder that a kubelet has really used.
+        case $root in /var/lib/kubelet) ;; /?*) [ ! -d "$root/plugins_registry" ] || printf '%s\n' "$root" ;; esac
+    done >>"$boot_state/kubelet-roots"
+    ! claimed /etc/containerd/config.toml || [ ! -e /etc/containerd/config.toml ] ||
+        sed -nE "/^\[/q; s/^root = [\"'](\/.+)[\"']$/\1/p" /etc/containerd/config.toml >>"$boot_state/containerd-roots"
+}
+
+# each_noted NOTE FUNCTION
+each_noted() {
+    [ -e "$boot_state/$1" ] || return 0
+    sort -u "$boot_state/$1" | while IFS= read -r root; do "$2" "$root" </dev/null; done
+}
+
+# A moved root may be a disk that also holds the user's files and mounts, so only these are touched.
+unmount_volumes() { unmount_below "$1/pods" && unmount_below "$1/plugins"; }
+delete_pods() {
+    delete "$1" pods plugins plugins_registry device-plugins pod-resources checkpoints image_manager \
+        '*_manager_state' '*_pods_state'
+}
+
+delete_images() { delete "$1" 'io.containerd.*' tmpmounts; }
+
 stop_units() {
     if claimed /etc/keepalived/keepalived.conf; then
         systemctl disable --now --quiet keepalived || true
@@ -89,7 +134,8 @@ clean_network() {
             $1 ~ "^:" ours { print $1, "- [0:0]"; chains = chains "-X " substr($1, 2) "\n" }
             /^-A/ && $2 !~ "^" ours && $0 ~ " -[jg] " ours { sub(/^-A/, "-D"); print }
             /^COMMIT/ { print chains $0 }' >"$boot_run/rules"
-        ! grep -q '^-X' "$boot_run/rules" || $tables-restore -w --noflush <"$boot_run/rules" ||
+        # shellcheck disable=SC2002 # SELinux lets iptables read a pipe, but not a file of this job's.
+        ! grep -q '^-X' "$boot_run/rules" || cat "$boot_run/rules" | $tables-restore -w --noflush ||
             left "Kubernetes' $tables rules stay until the next reboot"
     done
     for family in ip ip6; do nft delete table $family kube-proxy 2>/dev/null || true; done
@@ -123,8 +169,9 @@ delete_kubernetes() {
     delete /etc/kubernetes/manifests etcd.yaml kube-apiserver.yaml kube-controller-manager.yaml \
         kube-scheduler.yaml
     delete /etc/kubernetes/pki 'ca.*' 'sa.*' 'apiserver.*' 'apiserver-kubelet-client.*' 'front-proxy-*'
-    delete /var/lib/kubelet pods plugins plugins_registry pki device-plugins pod-resources \
-        checkpoints image_manager '*_state' config.yaml instance-config.yaml kubeadm-flags.env
+    delete_pods /var/lib/kubelet
+    each_noted kubelet-roots delete_pods
+    delete /var/lib/kubelet pki '*_state' config.yaml instance-config.yaml kubeadm-flags.env
     delete /var/log pods containers
     for folder in "$1" /etc/kubernetes /var/lib/kubelet; do tidy "$folder"; done
 }
@@ -147,11 +194,13 @@ boot_reset() {
     # An adopted host had its store of images before boot came, whichever containerd now uses it.
     ! created $runtime || has_packaged_unit containerd.service || [ -e "$boot_state/pending/adopted" ] ||
         : >"$boot_state/own-runtime"
+    note_moved_folders
     if [ -n "$joined" ]; then
         echo "@activity removing the pods"
         ! systemctl cat kubelet >/dev/null 2>&1 || systemctl disable --now --quiet kubelet
         remove_pods "$1"
         unmount_below /var/lib/kubelet
+        each_noted kubelet-roots unmount_volumes
     fi
     echo "@activity removing the files"
     [ ! -e "$boot_state/own-runtime" ] || systemctl kill containerd 2>/dev/null || true
@@ -161,7 +210,8 @@ boot_reset() {
     if [ -e "$boot_state/own-runtime" ]; then
         unmount_below /run/containerd
         delete /run containerd
-        delete /var/lib/containerd 'io.containerd.*' tmpmounts
+        delete_images /var/lib/containerd
+        each_noted containerd-roots delete_images
         tidy /var/lib/containerd
     elif [ -n "$joined" ]; then
         left "the host's own container runtime keeps its images; restart it if boot had configured it"

@@ -69,7 +69,7 @@ boot_swap_data() {
     boot_set_aside "$1"
     mv -T "$staged/data/member" "$data/member"
     rmdir "$staged/data" "$staged"
-    sync "$data"
+    sync -d "$data"
 }
 
 # boot_start_control_plane URL

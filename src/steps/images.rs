@@ -40,7 +40,7 @@ pub(super) fn for_version(context: &Context) -> Result<Vec<Resource>> {
     }
     let config = context.config;
     // Only boot's own containerd is known to have ctr, which cannot use the CRI's credentials.
-    let own = config.runtime == Runtime::Containerd;
+    let own = config.runtime == Runtime::Containerd && !cri::is_moving(context);
     let pull = if own && !cri::registries::has_login(config, image_repository(config)) {
         by_ctr_script(context)
     } else if own || context.is_control_plane() {

@@ -28,7 +28,7 @@ pub fn checks(context: &Context) -> Vec<Resource> {
         architecture(context, supply),
     ];
     let mut resources = Vec::from_iter(problems.into_iter().flatten().map(Resource::from));
-    // A member's turn comes when it stages an upgrade.
+    // A member is compared when it stages an upgrade.
     if supply.bundle().is_some() && !context.facts.is_member() {
         resources.push(Resource::task(Compare {
             kubeadm: download(context, Artifact::Kubeadm, ""),
@@ -50,7 +50,7 @@ fn architecture(context: &Context, supply: &Supply) -> Option<Problem> {
 }
 
 fn external_runtime(context: &Context) -> Option<Problem> {
-    (context.config.runtime == Runtime::External).then(|| {
+    (context.config.runtime == Runtime::External || cri::is_moving(context)).then(|| {
         Problem::error(
             "RuntimeImport",
             "boot can load images only into containerd 1.7 or later, with its ctr",

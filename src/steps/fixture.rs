@@ -67,6 +67,8 @@ impl Fixture {
             kubernetes: self.cluster.versions.kubernetes.clone(),
             applied: Vec::new(),
         });
+        let containerd = self.cluster.versions.containerd.clone();
+        self.facts.in_force.versions = [("containerd".to_owned(), containerd)].into();
         self.with_path("/etc/kubernetes/kubelet.conf")
     }
 
@@ -141,7 +143,8 @@ fn facts() -> Facts {
         default_interfaces: vec!["eth0".to_owned()],
         nameservers: vec!["192.0.2.53".to_owned()],
         programs: words(
-            "apt-get awk bash curl find flock gzip ip iptables losetup modprobe mount nsenter tar unshare xargs",
+            "apt-get awk bash curl find flock gzip ip iptables keepalived losetup modprobe \
+             mount nsenter tar unshare xargs",
         ),
         paths: words(
             "/run/systemd/system /etc/resolv.conf /boot/config-6.12.0 /sys/module/overlay /proc/sys/net/bridge \

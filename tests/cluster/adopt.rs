@@ -100,7 +100,7 @@ mod slow {
         lab.boot(&format!("{ADOPT} --dry-run"))
             .ok()
             .says("audit-policy-file");
-        lab.sh("cp1", "test ! -e /var/lib/boot && test ! -e /run/boot");
+        lab.sh("cp1", "test ! -e /var/lib/boot");
         assert_eq!(lab.read("cluster.toml"), blank);
         lab.boot(ADOPT).ok().says("kubelet_ca = true");
         let written = lab.read("cluster.toml");

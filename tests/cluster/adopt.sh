@@ -58,7 +58,7 @@ for name in etcd-ca etcd-server apiserver-etcd-client; do
     kubeadm init phase certs $name --cert-dir $keys --kubernetes-version "$kubernetes" >/dev/null
 done
 ctr -n own images pull "registry.k8s.io/etcd:$etcd" >/dev/null
-ctr -n own run -d --net-host --mount type=bind,src=$keys,dst=$keys,options=rbind:ro "registry.k8s.io/etcd:$etcd" etcd \
+ctr -n own run -d --null-io --net-host --mount type=bind,src=$keys,dst=$keys,options=rbind:ro "registry.k8s.io/etcd:$etcd" etcd \
     etcd --data-dir /data --listen-client-urls "https://$address:2379" --advertise-client-urls "https://$address:2379" \
     --cert-file $keys/etcd/server.crt --key-file $keys/etcd/server.key \
     --client-cert-auth --trusted-ca-file $keys/etcd/ca.crt

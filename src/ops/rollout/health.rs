@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use crate::config::Config;
 use crate::engine::schedule::Proposal;
 use crate::engine::{DRAINED, LiveHost, Machine, View};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::host::etcd;
 use crate::kube::is_ready;
 use crate::ops::fleet::{ControlPlane, Fleet};
@@ -16,6 +16,7 @@ use crate::wait;
 
 /// A control plane that has just restarted, or lost its etcd leader, gets this long.
 const SETTLE_LIMIT: Duration = Duration::from_secs(60);
+const RESTART_LIMIT: Duration = Duration::from_secs(240);
 
 /// A drain needs every selected host, and every control plane, healthy. A host that an earlier run
 /// left drained is excused, since finishing is what mends it.
@@ -78,7 +79,7 @@ pub(super) async fn await_spare(config: &Config, fleet: &Fleet, own: &Machine) -
         return Ok(());
     }
     // A wiped or unlisted control plane still counts towards etcd's quorum.
-    let members = etcd::members(&own.remote().await?).await?;
+    let members = await_members(own).await?;
     let voters = members.iter().filter(|member| !member.learner);
     let is_serving = |member: &&etcd::Member| serving.iter().any(|at| member.is_at(*at));
     let (all, healthy) = (voters.clone().count(), voters.filter(is_serving).count());
@@ -90,6 +91,18 @@ pub(super) async fn await_spare(config: &Config, fleet: &Fleet, own: &Machine) -
         .with_hint("list every control plane in cluster.toml, and remove those that are gone"));
     }
     Ok(())
+}
+
+/// An earlier step may have just restarted the host's etcd, as a new kubelet does.
+async fn await_members(own: &Machine) -> Result<Vec<etcd::Member>> {
+    let probe = || async {
+        match etcd::members(&own.remote().await?).await {
+            Ok(members) => Ok(wait::Probed::Break(members)),
+            Err(error) if error.kind == Kind::Link => Err(error),
+            Err(error) => Ok(wait::Probed::Continue(error.to_string())),
+        }
+    };
+    wait::until("its etcd", RESTART_LIMIT, Duration::from_secs(1), probe).await
 }
 
 /// The control plane's address once it is healthy, or nothing if it has not joined.

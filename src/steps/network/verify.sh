@@ -41,11 +41,12 @@ boot_question() {
 }
 
 # boot_ask PID SECONDS ADDRESS NAME: prints the response code that DNS gives in the network of that
-# process, or nothing. dd writes the query whole, where bash would send a packet for each line.
+# process, or nothing. sed writes the query whole, where bash and uutils' dd would send a packet for
+# each line.
 boot_ask() {
     # shellcheck disable=SC2016
     flags=$(boot_question "$4" | nsenter -t "$1" -n timeout "$2" bash -c \
-        'exec 3<>"/dev/udp/$0/53" && dd obs=512 >&3 && dd bs=512 count=1 <&3' "$3" 2>/dev/null |
+        'exec 3<>"/dev/udp/$0/53" && sed "" >&3 && dd bs=512 count=1 <&3' "$3" 2>/dev/null |
         od -An -tu1 -j3 -N1 2>/dev/null) || true
     [ -z "$flags" ] || echo $((flags % 16))
 }

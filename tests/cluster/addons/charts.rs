@@ -111,7 +111,7 @@ fn an_interrupted_helm_is_taken_up_again(lab: &Lab) {
     eventually("the hook exists", 120, || exists(lab, "-n charts job hook"));
     run.kill().unwrap();
     run.wait().unwrap();
-    let its_helm = "grep -lsa '^/usr/local/bin/helm.*--install.from-folder' /proc/[0-9]*/cmdline | cut -d/ -f3";
+    let its_helm = "grep -lsa '^helm.*--install.from-folder' /proc/[0-9]*/cmdline | cut -d/ -f3";
     lab.sh("cp1", &format!("pid=$({its_helm}); kill -KILL \"$pid\""));
     lab.write(HOOK, "");
     lab.boot("plan").ok().says("it is pending-upgrade");

@@ -140,6 +140,7 @@ mod slow {
     #[ignore = "needs the lab"]
     fn an_upgrade_resumes_after_a_power_cut_in_its_drain() {
         let lab = Lab::up("safety-power", "--kubernetes 1.33.4 cp1");
+        lab.set("schedule_on_control_plane = true");
         lab.list("cp1");
         lab.boot("apply").ok();
         // A pod that ignores SIGTERM keeps the drain going until the kill.

@@ -6,11 +6,31 @@ mod slow {
     use boot::shell::emit;
 
     use crate::client::{self, Client};
-    use crate::lab::{Lab, eventually};
+    use crate::lab::{Lab, eventually, part};
     use crate::support::Ran;
 
     const ADOPT: &str = "cluster adopt --target cp1";
     const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+
+    const BRIDGE: &str = r#"[[files]]
+path = "/etc/cni/net.d/10-bridge.conflist"
+content = """
+{"cniVersion": "1.0.0", "name": "own", "plugins": [{"type": "bridge", "isDefaultGateway": true, "ipMasq": true,
+ "ipam": {"type": "host-local", "subnet": "10.250.0.0/24"}}]}
+""""#;
+    const WITH_CRI: &str = r#"[[files]]
+path = "/etc/containerd/config.toml"
+restart = ["containerd"]
+content = """
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+restrict_oom_score_adj = true
+sandbox_image = "registry.k8s.io/pause:3.10.1"
+cni.bin_dir = "/opt/cni/bin"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = { SystemdCgroup = true }
+""""#;
 
     /// The processes that a restart would replace, and the files that adoption must leave alone.
     fn fingerprint(lab: &Lab, host: &str) -> String {
@@ -28,6 +48,16 @@ mod slow {
     /// The pod network is the user's own from here on.
     fn forget_add_ons(lab: &Lab) {
         std::fs::remove_dir_all(lab.folder.join("addons")).unwrap();
+    }
+
+    /// `hosts` are the script's arguments: the control planes, and then the workers.
+    fn build_by_script(lab: &Lab, hosts: &[&str]) {
+        let mut script = Command::new(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/bench/baseline.sh"
+        ));
+        Ran::from(script.arg(&lab.folder).args(hosts).output().unwrap()).ok();
+        forget_add_ons(lab);
     }
 
     fn add_an_audit_policy_by_hand(lab: &Lab) {
@@ -49,19 +79,7 @@ mod slow {
     #[ignore = "needs the lab"]
     fn a_scripts_cluster_is_adopted_grown_upgraded_and_shrunk() {
         let lab = Lab::up("adopt", "--kubernetes 1.33.4 cp1 w1 w2");
-        let mut script = Command::new(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/tests/bench/baseline.sh"
-        ));
-        Ran::from(
-            script
-                .arg(&lab.folder)
-                .args(["cp1", "w1"])
-                .output()
-                .unwrap(),
-        )
-        .ok();
-        forget_add_ons(&lab);
+        build_by_script(&lab, &["cp1", "w1"]);
         add_an_audit_policy_by_hand(&lab);
         lab.sh(
             "cp1",
@@ -147,6 +165,115 @@ mod slow {
             .ok();
         lab.try_sh("cp1", "kubectl get configmap later")
             .says("NotFound");
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn three_control_planes_behind_a_balancer_are_adopted_and_one_is_replaced() {
+        const PLANES: [&str; 3] = ["cp1", "cp2", "cp3"];
+        let lab = Lab::up("adopt-three", "--kubernetes 1.33.4 cp1 cp2 cp3 cp4");
+        build_by_script(&lab, &["cp1,cp2,cp3"]);
+        let endpoint = format!("{}:6443", lab.addr("vip"));
+        let before = PLANES.map(|host| fingerprint(&lab, host));
+        let api = Client::start(&lab, "cp4", "api", &format!("https://{endpoint}/livez"));
+        lab.boot("cluster adopt --target cp2").ok();
+        assert!(
+            lab.read("cluster.toml")
+                .contains(&format!("endpoint = \"{endpoint}\""))
+        );
+        lab.boot("plan --check").ok();
+        assert!(lab.json("apply").ok().steps().is_empty());
+        assert_eq!(PLANES.map(|host| fingerprint(&lab, host)), before);
+        assert_eq!(api.failures(), 0);
+
+        lab.boot("node remove cp3 --yes").ok();
+        lab.boot("node join --role control-plane --target cp4").ok();
+        lab.replace("\"1.33.4\"", "\"1.34.3\"");
+        lab.boot("apply --yes").ok();
+        assert_eq!(
+            versions(&lab),
+            "cp1 Ready v1.34.3 cp2 Ready v1.34.3 cp4 Ready v1.34.3"
+        );
+        // The balancer is the user's own, and boot has left it running.
+        lab.sh("cp1", "systemctl is-active keepalived");
+        lab.boot("plan --check").ok();
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn a_new_cluster_uses_an_external_etcd_and_moves_off_dockers_containerd() {
+        let lab = Lab::up("adopt-docker", "cp1 etcd");
+        let address = lab.addr("etcd");
+        let programs = lab.folder.join("etcd.tar");
+        let mut tar = Command::new("tar");
+        tar.arg("-cf")
+            .arg(&programs)
+            .arg("-C")
+            .arg(part("runtime"))
+            .arg("usr/bin/etcd");
+        Ran::from(tar.output().unwrap()).ok();
+        lab.unpack("etcd", &programs);
+        lab.sh(
+            "etcd",
+            &format!("address={address}\n{}", include_str!("adopt_etcd.sh")),
+        );
+        lab.list("cp1");
+        for name in ["ca.crt", "client.crt", "client.key"] {
+            lab.write(name, &lab.sh("etcd", &format!("cat /root/{name}")));
+            lab.append(&format!(
+                "[[files]]\npath = '/etc/own-etcd/{name}'\nfrom = {{ file = '{name}' }}"
+            ));
+        }
+        let local = lab.read("cluster.toml");
+        lab.replace(
+            local.lines().find(|line| line.starts_with("etcd = ")).unwrap(),
+            &format!(
+                "etcd.external = {{ endpoints = ['https://{address}:2379'], caFile = '/etc/own-etcd/ca.crt', \
+                 certFile = '/etc/own-etcd/client.crt', keyFile = '/etc/own-etcd/client.key' }}"
+            ),
+        );
+        // This pod network hands out addresses without Kubernetes' help.
+        forget_add_ons(&lab);
+        lab.replace("[network]", "[network]\npods = 'none'");
+        lab.set("schedule_on_control_plane = true");
+        lab.append(BRIDGE);
+
+        lab.install("cp1", "docker.io iptables");
+        lab.sh("cp1", "echo 'disabled_plugins = [\"cri\"]' >/etc/containerd/config.toml; systemctl restart containerd");
+        lab.boot("apply").exits(1).says("[DockerInstalled]");
+        lab.set("runtime = 'external'");
+        lab.append(WITH_CRI);
+        lab.boot("apply").ok();
+        client::start_service(&lab);
+        lab.boot("apply").ok().says("network.verify");
+        let archive = lab.folder.join("own.tar.gz");
+        lab.boot(&format!("etcd backup {}", archive.display())).ok();
+
+        lab.sh("cp1", "kubectl delete pdb keep-web");
+        lab.replace("runtime = 'external'", "");
+        lab.replace(WITH_CRI, "");
+        let pulls = || lab.sh("mirror", "grep -c '/v2/.*/blobs/' /var/log/mirror.log");
+        let before = pulls();
+        lab.boot("apply --yes")
+            .ok()
+            .says("Docker will use boot's containerd");
+        assert_eq!(
+            lab.sh(
+                "cp1",
+                "readlink /proc/$(systemctl show -p MainPID --value containerd)/exe"
+            ),
+            "/usr/local/bin/containerd"
+        );
+        lab.sh(
+            "cp1",
+            "kubectl rollout status deployment web --timeout 120s",
+        );
+        lab.sh(
+            "cp1",
+            "curl -fsm 10 --unix-socket /run/docker.sock http://docker/info",
+        );
+        assert_eq!(pulls(), before, "the images stay");
+        lab.boot("plan --check").ok();
     }
 
     /// The value in quotes after `key` in `cluster.toml`'s table `table`.

@@ -9,7 +9,7 @@
 for_hosts=(
   iptables nftables conntrack socat ethtool keepalived curl ca-certificates apparmor needrestart
   firewalld ufw fish systemd-resolved dnf zypper rpm createrepo-c containerd tinyproxy
-  python3-minimal python3 iputils-arping iputils-ping unattended-upgrades ipset zsh
+  python3-minimal python3 iputils-arping iputils-ping unattended-upgrades ipset zsh haproxy docker.io
 )
 for_images=(nginx dnsmasq-base docker-registry busybox catatonit jq netbase)
 # With these, apt chooses among alternative dependencies as it will on a host.

@@ -29,7 +29,7 @@ bench: setup
 lint: setup
 	cargo fmt --check
 	shellcheck $(SCRIPTS)
-	linters=$$(tests/lab/lab part linters) && "$$linters/bin/actionlint" && \
+	linters=$$(tests/lab/lab part linters) && "$$linters/bin/actionlint" .github/workflows/*.yml docs/ci/*.yml && \
 		"$$linters/bin/cargo-deny" --locked check licenses bans sources
 	cargo check --locked
 	cargo clippy --locked --all-targets -- -D warnings

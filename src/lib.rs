@@ -1,6 +1,7 @@
 //! Turns Linux hosts into a standard kubeadm Kubernetes cluster over SSH, and keeps it that way.
 
 pub mod addons;
+mod age;
 pub mod cli;
 pub mod config;
 pub mod engine;

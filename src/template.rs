@@ -12,7 +12,6 @@ use rust_embed::Embed;
 use serde::Serialize;
 use serde_json::Value;
 use tera::{Context, ErrorKind, Tera};
-
 pub use yaml::{from_yaml, to_yaml};
 
 use self::tags::Tag;

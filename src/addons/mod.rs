@@ -26,13 +26,14 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
 pub use apply::apply;
 pub use load::{available, load};
 pub use plan::{Plan, plan};
 pub use record::{Applied, applied};
+pub(crate) use rollout::is_done as has_rolled_out;
+use serde_json::{Value, json};
 pub use wait::{obstacles_on, wait};
+pub(crate) use wait::{unready, why_unready};
 
 use crate::config::{Config, Folder};
 use crate::kube::{self, Chart, ChartSource};

@@ -29,6 +29,49 @@ pub async fn wait(kube: &Kube, addons: &[Addon], report: &Reporter) -> Result<()
     follow(kube, pending.collect(), report).await
 }
 
+/// What keeps each applied add-on from being ready, by its name. One that is ready has no entry.
+pub(crate) async fn unready(kube: &Kube) -> Result<BTreeMap<String, Vec<String>>> {
+    let records = record::read(kube).await?;
+    let workloads = |record: &record::Record| {
+        Vec::from_iter(
+            record
+                .objects
+                .iter()
+                .filter(|id| rollout::is_workload(id))
+                .cloned(),
+        )
+    };
+    let live = kube
+        .find(&Vec::from_iter(records.values().flat_map(workloads)))
+        .await?;
+    let around = surroundings(
+        kube,
+        &Vec::from_iter(live.iter().filter(|found| !rollout::is_done(found))),
+    )
+    .await?;
+    let mut all: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for (name, record) in records.iter().filter(|(_, record)| !record.removed) {
+        for id in workloads(record) {
+            let why = match live.get(&id).map(|found| rollout::state(found, &around)) {
+                // A Job may have cleaned itself up.
+                None if id.kind != "Job" => "it is missing".to_owned(),
+                None | Some(State::Done) => continue,
+                Some(State::Waiting(what)) => format!("it is waiting for {what}"),
+                Some(State::Rolling(obstacle) | State::Failed(obstacle)) => obstacle.reason,
+            };
+            all.entry(name.clone())
+                .or_default()
+                .push(format!("{id}: {why}"));
+        }
+    }
+    Ok(all)
+}
+
+/// Why a pod is not ready, in its own words.
+pub(crate) fn why_unready(pod: &Value) -> String {
+    rollout::obstacle(pod).1.reason
+}
+
 /// Why each host-network pod on a node is not ready. The pod network is among these, and every
 /// other pod only waits for it.
 pub async fn obstacles_on(kube: &Kube, node: &str) -> Result<Vec<String>> {

@@ -2,8 +2,8 @@
 
 use std::path::Component;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use secrecy::SecretString;
 use serde::Serialize;
@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::flags::{Global, Ssh};
-use crate::config::Folder;
+use crate::config::{Config, Folder, Lock};
 use crate::engine::Tally;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Event, Sink, Summary};
@@ -28,10 +28,12 @@ pub struct App {
     json: bool,
     consent: Consent,
     interrupt: CancellationToken,
-    /// `plan --check`.
-    changes_are_drift: AtomicBool,
+    /// A `--check` has found something.
+    check_failed: AtomicBool,
     /// Whether a retry can be narrowed to the hosts that failed.
     takes_limit: AtomicBool,
+    /// For a command that has no steps: how many hosts it asked, and which of them failed.
+    counted: OnceLock<(usize, Vec<String>)>,
 }
 
 impl App {
@@ -61,8 +63,9 @@ impl App {
             ui,
             json: global.json(),
             interrupt: CancellationToken::new(),
-            changes_are_drift: AtomicBool::new(false),
+            check_failed: AtomicBool::new(false),
             takes_limit: AtomicBool::new(false),
+            counted: OnceLock::new(),
         })
     }
 
@@ -135,8 +138,54 @@ impl App {
         });
     }
 
-    pub fn treat_changes_as_drift(&self) {
-        self.changes_are_drift.store(true, Ordering::Relaxed);
+    /// With `found`, a run that otherwise succeeds exits with 3.
+    pub fn found_something(&self, found: bool) {
+        self.check_failed.store(found, Ordering::Relaxed);
+    }
+
+    /// Puts these in the JSON summary. They change neither the exit code nor the text.
+    pub fn count_hosts(&self, all: usize, failed: Vec<String>) {
+        self.counted.get_or_init(|| (all, failed));
+    }
+
+    /// Awaits `run`. If that started the cluster, it says how to use it and what to do next.
+    pub async fn with_next_steps(&self, run: impl Future<Output = Result<()>>) -> Result<()> {
+        let has_served = || Lock::load(&self.folder).is_ok_and(|lock| lock.has_served());
+        let is_new = !has_served();
+        run.await?;
+        if !(is_new && has_served() && self.is_whole()) {
+            return Ok(());
+        }
+        let config = Config::load(&self.folder)?;
+        if config.kubeconfig.is_some() {
+            return Ok(());
+        }
+        let (admin, here) = (
+            self.folder.admin_conf(),
+            std::env::current_dir().unwrap_or_default(),
+        );
+        let kubectl = match admin.exists() {
+            true => format!(
+                "kubectl --kubeconfig {} get nodes",
+                shell::quote(admin.strip_prefix(here).unwrap_or(&admin).to_string_lossy())
+            ),
+            false => format!(
+                "boot kubeconfig --merge && kubectl --context admin@{} get nodes",
+                config.name
+            ),
+        };
+        self.notice(format!("the cluster is up; try `{kubectl}`"));
+        self.notice(match config.control_planes().count() == config.hosts.len() && !config.schedule_on_control_plane {
+            true => "next, add a worker with `boot node join --target HOST`, and commit the folder",
+            false => "next, commit the folder, and schedule `boot etcd backup` and `boot status --check`",
+        });
+        Ok(())
+    }
+
+    /// Whether no host has failed or been stopped so far.
+    pub fn is_whole(&self) -> bool {
+        let summary = self.tally.summary();
+        summary.failed_hosts.is_empty() && summary.stopped_hosts.is_empty()
     }
 
     pub fn retry_with_limit(&self) {
@@ -183,9 +232,13 @@ impl App {
             _ if summary.interrupted => 130,
             Some(error) => error.exit_code(),
             None if !unfinished.is_empty() => 1,
-            None if summary.changed > 0 && self.changes_are_drift.load(Ordering::Relaxed) => 3,
+            None if self.check_failed.load(Ordering::Relaxed) => 3,
             None => 0,
         };
+        if let Some((all, failed)) = self.counted.get().filter(|_| self.json) {
+            (summary.hosts, summary.failed, summary.failed_hosts) =
+                (*all, failed.len(), failed.clone());
+        }
         self.ui.emit(Event::Summary(summary));
         if self.ui.lost_output() {
             code.max(1)

@@ -3,15 +3,19 @@
 use super::{App, flags};
 use crate::config::Config;
 use crate::error::Result;
-use crate::ops::apply::apply;
+use crate::ops::apply::{apply, plan_without_commands};
+use crate::steps::changes_only_the_folder;
 
 /// Show what `apply` would change, and change nothing
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  boot plan --check --limit worker")]
 pub struct Plan {
-    /// Exit with 3 if anything would change
+    /// Exit with 3 if a host or the cluster would change
     #[arg(long)]
     check: bool,
+    /// Run none of the folder's commands, here or on the hosts, as for a pull request
+    #[arg(long)]
+    no_exec: bool,
     #[command(flatten)]
     shared: Shared,
 }
@@ -39,28 +43,34 @@ struct Shared {
 
 impl Plan {
     pub async fn run(self, app: &App) -> Result<()> {
-        if self.check {
-            app.treat_changes_as_drift();
-        }
-        self.shared.run(app, true).await
+        self.shared.run(app, true, self.no_exec).await?;
+        let drifted = app
+            .tally
+            .planned_steps()
+            .iter()
+            .any(|step| !changes_only_the_folder(step));
+        app.found_something(self.check && drifted);
+        Ok(())
     }
 }
 
 impl Apply {
     pub async fn run(self, app: &App) -> Result<()> {
-        self.shared.run(app, self.dry_run).await
+        self.shared.run(app, self.dry_run, false).await
     }
 }
 
 impl Shared {
-    async fn run(self, app: &App, dry_run: bool) -> Result<()> {
+    async fn run(self, app: &App, dry_run: bool, no_exec: bool) -> Result<()> {
         let config = Config::load(&app.folder)?;
         app.retry_with_limit();
-        apply(
-            &app.env(&self.ssh)?,
-            &config,
-            &self.fleet.narrow(self.steps.request(dry_run)),
-        )
-        .await
+        let (env, request) = (
+            app.env(&self.ssh)?,
+            self.fleet.narrow(self.steps.request(dry_run)),
+        );
+        match no_exec {
+            true => plan_without_commands(&env, &config, &request).await,
+            false => app.with_next_steps(apply(&env, &config, &request)).await,
+        }
     }
 }

@@ -5,13 +5,15 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::ops::apply::Request;
 use crate::ops::cert::{self, Expiry};
+use crate::ops::rotate;
+use crate::pki::Rotation;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List when each certificate expires
     #[command(after_help = "Example:\n  boot cert status --limit control-plane")]
     Status {
-        /// Only these hosts: names, globs or roles; `!NAME` leaves one out
+        /// Only these hosts: names, globs, roles, pools or KEY=VALUE labels; `!NAME` leaves one out
         #[arg(long, short, value_name = "HOSTS")]
         limit: Vec<String>,
         #[command(flatten)]
@@ -30,6 +32,26 @@ pub enum Command {
         #[command(flatten)]
         ssh: flags::Ssh,
     },
+    /// Replace the CAs and the service-account key of the running cluster
+    #[command(after_help = "Example:\n  boot cert rotate --keep-old --allow rotate")]
+    Rotate {
+        /// Only these: cluster, etcd, front-proxy, kubelet, service-account
+        #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = ca_name)]
+        ca: Vec<&'static str>,
+        /// Stop while the old ones are still trusted, so that outside clients can move
+        #[arg(long)]
+        keep_old: bool,
+        #[command(flatten)]
+        flags: flags::Rotation,
+    },
+}
+
+fn ca_name(word: &str) -> Result<&'static str, String> {
+    let names = Rotation::NAMES.map(|own| own.0);
+    let found = names
+        .into_iter()
+        .find(|name| name.eq_ignore_ascii_case(word.trim()));
+    found.ok_or_else(|| format!("the names are {}", names.join(", ")))
 }
 
 impl Command {
@@ -40,6 +62,21 @@ impl Command {
                 let env = app.env(&ssh)?;
                 let all = cert::status(&env, &config, &limit);
                 show(app, &env.unless_interrupted(all).await?);
+                Ok(())
+            }
+            Self::Rotate {
+                ca,
+                keep_old,
+                flags,
+            } => {
+                let (env, dry_run) = (app.env(&flags.ssh)?, flags.dry_run);
+                rotate::cas(&env, &config, flags.request(), ca, keep_old).await?;
+                if !dry_run && app.is_whole() {
+                    app.notice(match keep_old {
+                        true => "the old keys still work; commit boot.lock, give outside clients new credentials, then run `boot cert rotate` again",
+                        false => "the old keys no longer work; commit boot.lock, and take a new backup",
+                    });
+                }
                 Ok(())
             }
             Self::Renew {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{App, flags};
-use crate::config::Config;
+use crate::config::{Config, Policy};
 use crate::error::Result;
 use crate::ops::{backup, restore};
 
@@ -16,7 +16,7 @@ pub enum Command {
     Backup {
         /// Where to write. It will hold the cluster's keys, so keep it out of git
         file: PathBuf,
-        /// Encrypt to this age or SSH public key, with the `age` program; may be repeated
+        /// Encrypt to this age or SSH public key, with the `age` program; may be repeated [default: `recipients` in cluster.toml]
         #[arg(long, value_name = "KEY")]
         recipient: Vec<String>,
         #[command(flatten)]
@@ -50,6 +50,10 @@ impl Command {
                 ssh,
             } => {
                 let env = app.env(&ssh)?;
+                let recipient = match recipient.is_empty() {
+                    true => Policy::load(&app.folder)?.keys.recipients,
+                    false => recipient,
+                };
                 let about = env
                     .unless_interrupted(backup::backup(&env, &config, &file, &recipient))
                     .await?;

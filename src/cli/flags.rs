@@ -10,6 +10,8 @@ use crate::engine::Filter;
 use crate::ops::apply::Request;
 use crate::ops::consent::KINDS;
 
+pub const PARALLEL: usize = 50;
+
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
@@ -35,7 +37,7 @@ pub struct Global {
     /// Agree to whatever would be asked
     #[arg(short, long, global = true)]
     yes: bool,
-    /// Agree to only these: restart, upgrade, reboot, remove, reset, restore, prune, rejoin
+    /// Agree to only these: restart, upgrade, reboot, remove, reset, restore, prune, rejoin, rotate
     #[arg(long, global = true, value_name = "KIND", value_delimiter = ',', value_parser = kind)]
     allow: Vec<&'static str>,
 }
@@ -68,6 +70,7 @@ fn kind(word: &str) -> Result<&'static str, String> {
 pub fn asks_for_json() -> bool {
     let words: Vec<String> = std::env::args_os()
         .map(|word| word.to_string_lossy().to_ascii_lowercase())
+        .take_while(|word| word != "--")
         .collect();
     let apart = words
         .windows(2)
@@ -146,18 +149,18 @@ pub struct Steps {
 
 #[derive(Args)]
 pub struct Fleet {
-    /// Only these hosts: names, globs or roles; `!NAME` leaves one out
+    /// Only these hosts: names, globs, roles, pools or KEY=VALUE labels; `!NAME` leaves one out
     #[arg(long, short, value_name = "HOSTS")]
     limit: Vec<String>,
     /// How many hosts to change at once
-    #[arg(long, value_name = "N", default_value_t = 50, value_parser = at_least_one())]
+    #[arg(long, value_name = "N", default_value_t = PARALLEL, value_parser = at_least_one())]
     parallel: usize,
     /// Stop every host between steps once N have failed
     #[arg(long, value_name = "N")]
     max_failures: Option<usize>,
 }
 
-fn at_least_one() -> RangedU64ValueParser<usize> {
+pub fn at_least_one() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..)
 }
 
@@ -202,6 +205,29 @@ mod tests {
     fn minutes_are_minutes_in_either_case() {
         for text in ["300", "5m", "5M"] {
             assert_eq!(duration(text), Ok(Duration::from_secs(300)));
+        }
+    }
+}
+
+/// A rotation takes every host, so it has no `--limit`.
+#[derive(Args)]
+pub struct Rotation {
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    steps: StepFilter,
+    #[command(flatten)]
+    pub ssh: Ssh,
+}
+
+impl Rotation {
+    pub fn request(self) -> Request {
+        Request {
+            dry_run: self.dry_run,
+            filter: self.steps.filter(),
+            parallel: PARALLEL,
+            ..Request::default()
         }
     }
 }

@@ -7,7 +7,9 @@ mod apply;
 mod bundle;
 mod cert;
 mod cluster;
+mod diagnose;
 mod etcd;
+mod exec;
 mod flags;
 mod kubeconfig;
 mod lock;
@@ -16,11 +18,13 @@ mod open_files;
 mod reboot;
 mod reference;
 mod render;
+mod security;
 mod status;
 mod steps;
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::app::App;
@@ -51,9 +55,18 @@ enum Command {
     Plan(apply::Plan),
     Apply(apply::Apply),
     Status(status::Args),
-    /// List and renew certificates
+    Diagnose(diagnose::Args),
+    Exec(exec::Exec),
+    Ssh(exec::Login),
+    /// List, renew and rotate certificates
     #[command(subcommand)]
     Cert(cert::Command),
+    /// Work on the encryption of Secrets
+    #[command(subcommand)]
+    Secrets(security::Secrets),
+    /// Check the cluster's security
+    #[command(subcommand)]
+    Security(security::Command),
     Kubeconfig(kubeconfig::Args),
     Render(render::Args),
     Steps(steps::Args),
@@ -81,7 +94,12 @@ impl Command {
             Self::Plan(args) => args.run(app).await,
             Self::Apply(args) => args.run(app).await,
             Self::Status(args) => args.run(app).await,
+            Self::Diagnose(args) => args.run(app).await,
+            Self::Exec(args) => args.run(app).await,
+            Self::Ssh(args) => args.run(app).await,
             Self::Cert(command) => command.run(app).await,
+            Self::Secrets(command) => command.run(app).await,
+            Self::Security(command) => command.run(app).await,
             Self::Kubeconfig(args) => args.run(app).await,
             Self::Render(args) => args.run(app).await,
             Self::Steps(args) => args.run(app),
@@ -108,10 +126,28 @@ pub fn command() -> clap::Command {
     })
 }
 
+/// Someone who types `node restart` must not be pointed to `node reset`.
+fn without_dangerous_guesses(mut error: clap::Error) -> clap::Error {
+    const DESTRUCTIVE: [&str; 3] = ["reset", "remove", "restore"];
+    if let Some(ContextValue::Strings(mut guesses)) = error.remove(ContextKind::SuggestedSubcommand)
+    {
+        guesses.retain(|guess| !DESTRUCTIVE.contains(&guess.as_str()));
+        if !guesses.is_empty() {
+            error.insert(
+                ContextKind::SuggestedSubcommand,
+                ContextValue::Strings(guesses),
+            );
+        }
+    }
+    error
+}
+
 #[tokio::main]
 pub async fn main() -> ExitCode {
     open_files::raise_limit();
-    let matches = command().try_get_matches();
+    let matches = command()
+        .try_get_matches()
+        .map_err(without_dangerous_guesses);
     let mut cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && flags::asks_for_json() => {

@@ -8,8 +8,7 @@ use crate::config::edit::{self, Starter};
 use crate::config::{Config, Host, Role, Target};
 use crate::error::{Cause, Result};
 use crate::ops::apply::Request;
-use crate::ops::node;
-use crate::ops::{remove, reset};
+use crate::ops::{node, remove, reset};
 use crate::ssh::Destination;
 
 #[derive(clap::Subcommand)]
@@ -179,7 +178,14 @@ impl Add {
             join_only,
             ..self.steps.request(self.dry_run)
         };
-        node::add(&env, &app.tally, &host, kubeconfig.as_deref(), request).await
+        app.with_next_steps(node::add(
+            &env,
+            &app.tally,
+            &host,
+            kubeconfig.as_deref(),
+            request,
+        ))
+        .await
     }
 }
 

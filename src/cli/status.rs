@@ -1,15 +1,20 @@
 //! `boot status`.
 
-use super::{App, flags};
+use super::app::App;
+use super::flags;
 use crate::config::{Config, Role};
 use crate::error::Result;
-use crate::ops::status::{self, Row, Status};
+use crate::host::health::{Disk, Finding};
+use crate::ops::health::{self, AddonReport, EtcdReport, NodeReport, Report};
 use crate::ui::table;
 
 /// Show each node's state, etcd, certificates and the add-ons, even with the API down
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  boot status")]
+#[command(after_help = "Example:\n  boot status --check")]
 pub struct Args {
+    /// Exit with 3 if there is a problem, as a health check for cron or CI
+    #[arg(long)]
+    check: bool,
     #[command(flatten)]
     ssh: flags::Ssh,
 }
@@ -17,34 +22,57 @@ pub struct Args {
 impl Args {
     pub async fn run(self, app: &App) -> Result<()> {
         let (config, env) = (Config::load(&app.folder)?, app.env(&self.ssh)?);
-        let status = env
-            .unless_interrupted(status::status(&env, &config))
+        let report = env
+            .unless_interrupted(health::status(&env, &config))
             .await?;
-        app.show("status", &status, &text(&status));
-        for row in &status.nodes {
+        app.show("status", &report, &text(&report));
+        for NodeReport { row, .. } in &report.nodes {
             if let Some(problem) = &row.problem {
                 env.warn(format!("{}: {problem}", row.name), None);
             }
         }
+        conclude(app, &report, self.check);
         Ok(())
     }
 }
 
-fn api(status: &Status) -> &'static str {
+/// Gives the summary its hosts, and `check` its exit code.
+pub fn conclude(app: &App, report: &Report, check: bool) {
+    let listed = report
+        .nodes
+        .iter()
+        .filter_map(|own| Some((own.row.host.clone()?, own.row.problem.is_some())));
+    app.count_hosts(
+        listed.clone().count(),
+        listed.filter(|own| own.1).map(|own| own.0).collect(),
+    );
+    app.found_something(check && report.findings.iter().any(Finding::is_problem));
+}
+
+pub fn headline(finding: &Finding) -> String {
+    match (finding.is_problem(), finding.symptom) {
+        (true, true) => format!("problem, perhaps from one above: {finding}"),
+        (true, false) => format!("problem: {finding}"),
+        (false, _) => format!("warning: {finding}"),
+    }
+}
+
+fn api(report: &Report) -> &'static str {
     let role = Role::ControlPlane.to_string();
-    let planes: Vec<&Row> = status.nodes.iter().filter(|row| row.role == role).collect();
-    if status.api {
+    let planes = report.nodes.iter().filter(|own| own.row.role == role);
+    let states: Vec<&str> = planes.map(|own| own.row.state).collect();
+    if report.api {
         "up"
-    } else if !planes.is_empty() && planes.iter().all(|row| row.state == "unreachable") {
+    } else if !states.is_empty() && states.iter().all(|state| *state == "unreachable") {
         "unknown, since boot could not log in to a control plane"
-    } else if planes.iter().any(|row| row.state == "foreign") {
+    } else if states.contains(&"foreign") {
         "unknown, since the control plane is not this folder's; if boot did not build it, see `boot cluster adopt`"
     } else {
         "down"
     }
 }
 
-fn text(status: &Status) -> String {
+fn text(report: &Report) -> String {
     let header = [
         "NODE",
         "ROLE",
@@ -54,38 +82,76 @@ fn text(status: &Status) -> String {
         "RUNTIME",
         "ETCD",
         "CERTIFICATES",
+        "DISK",
     ];
-    let rows: Vec<Vec<String>> = status.nodes.iter().map(cells).collect();
-    let addons: Vec<String> = (status.addons.iter())
-        .map(|addon| {
-            let version = addon.version.iter().map(|version| format!(" {version}"));
-            format!(
-                "{}{} ({})",
-                addon.name,
-                String::from_iter(version),
-                addon.state
-            )
-        })
-        .collect();
-    format!(
-        "{}\n\nAPI: {}\nAdd-ons: {}",
-        table(&header, &rows).trim_end(),
-        api(status),
+    let rows: Vec<Vec<String>> = report.nodes.iter().map(cells).collect();
+    let addons: Vec<String> = report.addons.iter().map(addon).collect();
+    let mut lines = vec![
+        format!("{}\n", table(&header, &rows).trim_end()),
+        format!("API: {}", api(report)),
+    ];
+    lines.extend(report.etcd.as_ref().map(etcd));
+    lines.push(format!(
+        "Add-ons: {}",
         if addons.is_empty() {
             "none".to_owned()
         } else {
             addons.join(", ")
-        },
+        }
+    ));
+    if !report.findings.is_empty() {
+        lines.push(String::new());
+        lines.extend(report.findings.iter().map(headline));
+        lines.push("`boot diagnose` gives the evidence and the fixes.".to_owned());
+    }
+    lines.join("\n")
+}
+
+fn etcd(EtcdReport { members, usage }: &EtcdReport) -> String {
+    let healthy = members.iter().filter(|member| member.healthy).count();
+    let mut parts = Vec::from_iter(
+        (!members.is_empty()).then(|| format!("{healthy} of {} members healthy", members.len())),
+    );
+    parts.push(format!(
+        "{} MiB of {}",
+        usage.bytes >> 20,
+        usage.quota_bytes >> 20
+    ));
+    parts.extend(usage.alarms.iter().map(|alarm| format!("alarm {alarm}")));
+    format!("etcd: {}", parts.join(", "))
+}
+
+fn addon(AddonReport { row, ready }: &AddonReport) -> String {
+    let version = row.version.iter().map(|version| format!(" {version}"));
+    let unready = if *ready == Some(false) {
+        ", not ready"
+    } else {
+        ""
+    };
+    format!(
+        "{}{} ({}{unready})",
+        row.name,
+        String::from_iter(version),
+        row.state
     )
 }
 
-fn cells(row: &Row) -> Vec<String> {
+fn cells(node: &NodeReport) -> Vec<String> {
+    let row = &node.row;
+    let is_bad = |name: &str| name.ends_with("Pressure") || name == "NetworkUnavailable";
+    let conditions = node
+        .conditions
+        .iter()
+        .map(|(name, status)| (is_bad(name) && status == "True", name.as_str()));
     let notes = [
-        (true, row.state),
         (row.cordoned, "cordoned"),
         (!row.listed, "unlisted"),
+        (node.reboot_required == Some(true), "reboot due"),
     ];
-    let state: Vec<&str> = notes.iter().filter(|n| n.0).map(|n| n.1).collect();
+    let state = [(true, row.state)]
+        .into_iter()
+        .chain(conditions)
+        .chain(notes);
     let name = match &row.host {
         Some(host) if *host != row.name => format!("{} ({host})", row.name),
         _ => row.name.clone(),
@@ -98,11 +164,16 @@ fn cells(row: &Row) -> Vec<String> {
         Some(name),
         Some(row.role.clone()),
         row.address.map(|address| address.to_string()),
-        Some(state.join(", ")),
+        Some(Vec::from_iter(state.filter(|note| note.0).map(|note| note.1)).join(", ")),
         row.kubelet.clone(),
         row.runtime.as_ref().map(|name| name.replace("://", " ")),
         row.etcd.map(str::to_owned),
         row.certificate_days.map(expiry),
+        node.disks
+            .iter()
+            .map(Disk::fullness)
+            .max()
+            .map(|percent| format!("{percent}%")),
     ];
     cells.map(|cell| cell.unwrap_or("-".to_owned())).into()
 }

@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
+use super::Policy;
 use crate::error::{Cause, Error, Result};
 use crate::local::{self, MIB};
 
@@ -12,6 +14,8 @@ const IGNORED: [&str; 4] = ["pki/", "admin.conf", "backups/", "logs/"];
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Folder {
     root: PathBuf,
+    /// The defaults, until [`Self::with_policy`] has read it.
+    policy: Arc<Policy>,
 }
 
 impl Folder {
@@ -22,7 +26,19 @@ impl Folder {
             return Err(Error::usage(format!("{} is not a folder", path.display()))
                 .with_hint("name the folder that holds cluster.toml"));
         }
-        Ok(Self { root })
+        let policy = Arc::default();
+        Ok(Self { root, policy })
+    }
+
+    pub(crate) fn with_policy(&self) -> Result<Self> {
+        Ok(Self {
+            root: self.root.clone(),
+            policy: Arc::new(Policy::load(self)?),
+        })
+    }
+
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.policy
     }
 
     pub fn root(&self) -> &Path {

@@ -1,6 +1,6 @@
 //! `boot.lock`: exact versions, digests, and which cluster this folder stands for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use semver::Version;
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,9 @@ const HEADER: &str = "# Written by boot. Commit it; `boot lock update` moves the
 pub struct Lock {
     #[serde(default)]
     format: Option<u32>,
+    /// The hashes of the CAs that this cluster had before `boot cert rotate`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) former_cas: BTreeSet<String>,
     pub cluster: Option<ClusterPin>,
     pub versions: Option<Versions>,
     /// The version of each add-on.
@@ -40,6 +43,7 @@ impl Default for Lock {
     fn default() -> Self {
         Self {
             format: Some(FORMAT),
+            former_cas: BTreeSet::new(),
             cluster: None,
             versions: None,
             addons: BTreeMap::new(),
@@ -65,6 +69,12 @@ impl Lock {
         // An emptied file must not pass for a folder that has no cluster yet.
         if lock.format.is_none() {
             return Err(Error::usage("boot.lock is damaged: it has no `format`"));
+        }
+        if !lock.former_cas.iter().all(|digest| is_sha256(digest)) {
+            return Err(document
+                .root()
+                .at("former_cas")
+                .error("each of these must be a SHA-256 digest"));
         }
         for (key, digest) in &mut lock.digests {
             if !is_sha256(digest) {
@@ -93,6 +103,20 @@ impl Lock {
             rewrite(&folder.lock_file(), &text)?;
         }
         Ok(outcome)
+    }
+
+    /// Pins the CA that a control plane of this cluster has. One that is still behind in a
+    /// rotation does not move the pin back.
+    pub(crate) fn pin_ca(&mut self, sha256: &str) {
+        if let Some(pin) = self
+            .cluster
+            .as_mut()
+            .filter(|_| !self.former_cas.contains(sha256))
+        {
+            let before = pin.ca_sha256.replace(sha256.to_owned());
+            self.former_cas
+                .extend(before.filter(|before| before != sha256));
+        }
     }
 
     /// Whether the cluster has ever run.

@@ -66,7 +66,25 @@ impl Config {
         self.kubeconfig.is_none() && etcd.is_none_or(|etcd| etcd["external"].is_null())
     }
 
-    /// The folder of that etcd's data, if it is not kubeadm's default.
+    pub(crate) fn has_kubeadms_dns(&self) -> bool {
+        let skipped = self
+            .kubeadm
+            .init
+            .get("skipPhases")
+            .and_then(Value::as_array);
+        let is_skipped = skipped
+            .into_iter()
+            .flatten()
+            .any(|phase| phase == "addon/coredns" || phase == "addon");
+        !is_skipped
+            && self
+                .kubeadm
+                .cluster
+                .get("dns")
+                .is_none_or(|dns| dns["disabled"] != true)
+    }
+
+    /// The folder of etcd's data, if it is not kubeadm's default.
     pub fn etcd_data(&self) -> Option<&str> {
         self.kubeadm.cluster.get("etcd")?["local"]["dataDir"].as_str()
     }
@@ -185,6 +203,7 @@ pub struct Taint {
 }
 
 /// `roles = [...]` and `hosts = [...]` (names or globs). Empty selects every host.
+/// `pools` and `labels` are among `hosts`, each as `KEY=VALUE`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Selector {
     pub roles: Vec<Role>,

@@ -1,5 +1,5 @@
-//! The keys of `cluster.toml` that say how carefully a change is made. They are apart from
-//! `Config`, whose fields the library has promised.
+//! The keys of `cluster.toml` that `Config` has no field for, since the library has promised its
+//! fields. Steps read them through `Context::policy`.
 
 use super::document::Document;
 use super::{Config, Folder, Host, Selector, check, shape};
@@ -31,8 +31,39 @@ pub(crate) enum RuntimeChoice {
     Any,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Hardening {
+    #[default]
+    None,
+    Cis,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PodSecurity {
+    Privileged,
+    Baseline,
+    Restricted,
+}
+
+/// How the folder keeps the cluster's keys.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct KeyStorage {
+    /// `save_keys = false`.
+    pub unsaved: bool,
+    pub recipients: Vec<String>,
+}
+
+impl KeyStorage {
+    pub fn is_plain(&self) -> bool {
+        !self.unsaved && self.recipients.is_empty()
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Policy {
+    pub encrypt_secrets: bool,
+    pub hardening: Hardening,
+    pub keys: KeyStorage,
     pub prune: Prune,
     pub runtime: RuntimeChoice,
     files: Vec<(String, Selector, StatedImpact)>,
@@ -57,6 +88,14 @@ impl Policy {
             }
         }
         Ok(Self {
+            encrypt_secrets: file.security.encrypt_secrets == Some(true),
+            hardening: file.security.hardening,
+            keys: KeyStorage {
+                unsaved: file.security.save_keys == Some(false),
+                recipients: (file.security.recipients.0.iter())
+                    .map(|key| key.trim().to_owned())
+                    .collect(),
+            },
             prune: file.prune,
             runtime: file.runtime,
             files,

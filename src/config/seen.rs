@@ -256,8 +256,16 @@ fn entry(config: &Value, label: &str) -> Option<Value> {
             None => (written.parse::<Target>())
                 .is_ok_and(|to| target::join(&to.host, to.port).eq_ignore_ascii_case(label)),
         };
-        let targets = range::expand(entry.get("target")?.as_str()?).ok()?;
-        let own = targets.into_iter().find(is_it)?;
+        let target = entry.get("target")?;
+        let patterns = target
+            .as_array()
+            .into_iter()
+            .flatten()
+            .chain([target])
+            .filter_map(Value::as_str);
+        let own = patterns
+            .flat_map(|pattern| range::expand(pattern).unwrap_or_default())
+            .find(is_it)?;
         let mut alone = entry.clone();
         alone["target"] = own.into();
         Some(alone)

@@ -1,5 +1,7 @@
 //! Naming hosts: labels, selectors and `--limit`.
 
+use std::collections::BTreeMap;
+
 use super::range::Ranged;
 use super::{Config, Host, Role, Selector, Ssh, suggest, target};
 use crate::error::{Error, Result};
@@ -32,34 +34,52 @@ impl Host {
     }
 }
 
-/// A name, glob or range, to be matched against hosts' labels and targets.
-pub(super) struct Pattern(Ranged);
+/// A host's pool is this label, so that pods can select it too.
+pub(super) const POOL_LABEL: &str = "boot/pool";
+
+/// A name, glob or range, to be matched against what hosts are called, or one of their Node labels.
+pub(super) enum Pattern {
+    Name(Ranged),
+    Label(String, String),
+}
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self> {
-        Ranged::new(&text.to_ascii_lowercase()).map(Self)
+        match text.split_once('=') {
+            Some((key, value)) => Ok(Self::Label(key.trim().to_owned(), value.trim().to_owned())),
+            None => Ranged::new(&text.to_ascii_lowercase()).map(Self::Name),
+        }
     }
 
     pub fn matches(&self, host: &Host) -> bool {
-        self.matches_any(&host.names())
-    }
-
-    fn matches_any(&self, names: &[String]) -> bool {
-        names.iter().any(|name| self.0.matches(name))
+        match self {
+            Self::Name(ranged) => host.names().iter().any(|name| ranged.matches(name)),
+            Self::Label(key, value) => host
+                .labels
+                .get(key)
+                .is_some_and(|own| own.eq_ignore_ascii_case(value)),
+        }
     }
 }
 
 impl Selector {
-    /// With both `roles` and `hosts`, a host must match both.
+    /// A host must match the roles, one of the names, and one value of each label.
     pub fn matches(&self, host: &Host) -> bool {
         let names: [String; 3] = host.names();
         // A plain name is only compared, since a list may spell out every host.
-        let named = |text: &String| match text.contains(['*', '?', '[']) {
-            true => Pattern::new(text).is_ok_and(|pattern| pattern.matches_any(&names)),
+        let fits = |text: &String| match text.contains(['*', '?', '[', '=']) {
+            true => Pattern::new(text).is_ok_and(|pattern| pattern.matches(host)),
             false => names.iter().any(|name| name.eq_ignore_ascii_case(text)),
         };
+        let mut by_key: BTreeMap<Option<&str>, bool> = BTreeMap::new();
+        for text in &self.hosts {
+            let fitted = by_key
+                .entry(text.split_once('=').map(|(key, _)| key))
+                .or_default();
+            *fitted = *fitted || fits(text);
+        }
         (self.roles.is_empty() || self.roles.contains(&host.role))
-            && (self.hosts.is_empty() || self.hosts.iter().any(named))
+            && by_key.into_values().all(|fitted| fitted)
     }
 }
 
@@ -99,7 +119,7 @@ impl Config {
         Ok((0..chosen.len()).filter(|&index| chosen[index]).collect())
     }
 
-    /// A host's own label wins over a role of the same name, so that a limit is never wider than meant.
+    /// A host's own label wins over a pool of the same name, and that over a role, so that a limit is never wider than meant.
     fn matching(&self, word: &str) -> Result<Vec<usize>> {
         let labels: Vec<_> = self.hosts.iter().map(Host::label).collect();
         if let Some(index) = labels
@@ -107,6 +127,16 @@ impl Config {
             .position(|label| label.eq_ignore_ascii_case(word))
         {
             return Ok(vec![index]);
+        }
+        let pool = Pattern::Label(
+            POOL_LABEL.to_owned(),
+            word.trim_start_matches("pool=").to_owned(),
+        );
+        let pooled: Vec<usize> = (0..labels.len())
+            .filter(|&index| pool.matches(&self.hosts[index]))
+            .collect();
+        if !pooled.is_empty() {
+            return Ok(pooled);
         }
         let role = word
             .strip_suffix(['s', 'S'])
@@ -124,11 +154,16 @@ impl Config {
         }
         let known = labels
             .iter()
+            .chain(
+                self.hosts
+                    .iter()
+                    .filter_map(|host| host.labels.get(POOL_LABEL)),
+            )
             .map(String::as_str)
             .chain(["control-plane", "worker"]);
         let hint = match suggest(word, known).filter(|_| role.is_none()) {
             Some(meant) => format!("did you mean {meant}?"),
-            None => "give names, globs or roles of the hosts that cluster.toml lists".to_owned(),
+            None => "give names, globs, roles, pools or KEY=VALUE labels of the hosts that cluster.toml lists".to_owned(),
         };
         Err(Error::usage(format!("no host in cluster.toml matches {word:?}")).with_hint(hint))
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::explain::keys_of;
 use super::lenient::{List, Scalar, TextOr};
-use super::policy::{Prune, StatedImpact};
+use super::policy::{Hardening, PodSecurity, Prune, StatedImpact};
 use super::{Cni, Encoding, Firewall, Role, Selinux, Swap, Table};
 use crate::release::{Mirrors, Wanted};
 
@@ -57,6 +57,7 @@ pub struct Cluster {
     pub prune: Prune,
     pub ssh: Ssh,
     pub network: Network,
+    pub security: Security,
     /// The hosts of the cluster.
     pub hosts: Vec<Host>,
     /// Files to keep on hosts.
@@ -113,12 +114,51 @@ pub struct Network {
     pub nodes: List,
 }
 
-/// One host, or a range of them.
+/// What protects the cluster, and the folder's keys.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Security {
+    /// Encrypt Secrets in etcd.
+    pub encrypt_secrets: Option<bool>,
+    /// Keep an audit log: `true`, or the path of a policy.
+    pub audit: Option<Scalar>,
+    /// The Pod Security standard of namespaces that name none.
+    pub pod_security: Option<PodSecurity>,
+    /// Set what a benchmark asks that is safe for ordinary workloads.
+    pub hardening: Hardening,
+    /// age or SSH public keys to encrypt the folder's keys and snapshots to.
+    pub recipients: List,
+    /// Keep a copy of the cluster's keys in the folder.
+    pub save_keys: Option<bool>,
+    pub oidc: Option<Oidc>,
+}
+
+/// An OpenID Connect issuer whose tokens the API accepts.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Oidc {
+    /// The issuer's HTTPS URL.
+    pub issuer: String,
+    /// The audience that tokens must have.
+    pub client_id: String,
+    /// A PEM file of the issuer's private CA.
+    pub ca: Option<String>,
+    /// The claim that names the user.
+    pub username_claim: Option<String>,
+    /// The claim that lists the user's groups.
+    pub groups_claim: Option<String>,
+    /// Put before each user and group, so that none can pass for one of the cluster's own.
+    pub prefix: Option<String>,
+}
+
+/// One host, or several that are alike.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with a `target`")]
 pub struct Host {
-    /// `[USER@]HOST[:PORT]`.
-    pub target: String,
+    /// `[USER@]HOST[:PORT]`, or a list of them.
+    pub target: List,
+    /// A name for these hosts, to select them by.
+    pub pool: Option<String>,
     /// The Node's name.
     pub name: Option<String>,
     /// A worker, unless this says otherwise.
@@ -168,6 +208,12 @@ pub struct File {
     /// Names or globs.
     #[serde(default)]
     pub hosts: List,
+    /// Only hosts in one of these pools.
+    #[serde(default)]
+    pub pools: List,
+    /// Only hosts with all of these labels.
+    #[serde(default)]
+    pub labels: BTreeMap<String, Scalar>,
     /// Units to restart when the file changes.
     #[serde(default)]
     pub restart: List,
@@ -307,10 +353,12 @@ pub struct Kubeadm {
 }
 
 /// Every table below the top level, and its keys.
-pub fn tables() -> [(&'static str, &'static [&'static str]); 14] {
+pub fn tables() -> [(&'static str, &'static [&'static str]); 16] {
     [
         ("[ssh]", keys_of::<Ssh>()),
         ("[network]", keys_of::<Network>()),
+        ("[security]", keys_of::<Security>()),
+        ("[security.oidc]", keys_of::<Oidc>()),
         ("[[hosts]]", keys_of::<Host>()),
         ("[[files]]", keys_of::<File>()),
         ("`from`, in [[files]]", keys_of::<Origin>()),

@@ -1,5 +1,6 @@
 //! The user's own steps, from the folder's `playbooks/*.toml`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -57,6 +58,10 @@ pub(super) struct Step {
     roles: List,
     #[serde(default)]
     hosts: List,
+    #[serde(default)]
+    pools: List,
+    #[serde(default)]
+    labels: BTreeMap<String, Scalar>,
     timeout: Option<Scalar>,
     impact: Option<StatedImpact>,
 }
@@ -154,7 +159,7 @@ fn convert(entry: Step, at: &At, file: &Path) -> Result<UserStep> {
         about: about.trim().to_owned(),
         check: at.at("check").check(names::command(entry.check))?,
         command: at.at("command").check(names::command(entry.command))?,
-        selector: check::selector(entry.roles, entry.hosts, at)?,
+        selector: check::selector(entry.roles, entry.hosts, entry.pools, entry.labels, at)?,
         file: file.to_owned(),
         name,
         place,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::policy::{Prune, RuntimeChoice, StatedImpact};
+use super::policy::{Hardening, PodSecurity, Prune, RuntimeChoice, StatedImpact};
 use super::schema::described;
 use super::spelling::{fold, suggest};
 use super::{Cni, Encoding, Firewall, Network, Role, Runtime, Selinux, Swap, Taint, Window, names};
@@ -80,6 +80,8 @@ words!(Swap, "swap setting", Off: "off", Allow: "allow");
 words!(Firewall, "firewall setting", Open: "open", Disable: "disable", Leave: "leave");
 words!(Selinux, "SELinux setting", Leave: "leave" | "enforcing", Permissive: "permissive");
 words!(StatedImpact, "impact", None: "none", Reload: "reload", Restart: "restart", Drain: "drain");
+words!(Hardening, "hardening", None: "none", Cis: "cis");
+words!(PodSecurity, "Pod Security standard", Privileged: "privileged", Baseline: "baseline", Restricted: "restricted");
 words!(Prune, "prune setting", Auto: "auto", Ask: "ask");
 words!(Encoding, "encoding", Base64: "base64", Gzip: "gzip", GzipBase64: "gzip+base64");
 

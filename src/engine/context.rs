@@ -10,7 +10,8 @@ use time::OffsetDateTime;
 
 use super::Node;
 use crate::addons::{self, Addon};
-use crate::config::{Cni, Config, Endpoint, FileEntry, Folder, Host, Lock, Role};
+use crate::config::{Cni, Config, Endpoint, FileEntry, Folder, Host, Lock, Policy, Role};
+use crate::error::Result;
 use crate::host::{Facts, Record};
 use crate::kube;
 use crate::pki::{Certificate, Store};
@@ -116,6 +117,10 @@ pub struct Duties {
 }
 
 impl Cluster {
+    pub(crate) fn policy(&self) -> &Policy {
+        self.folder.policy()
+    }
+
     /// Whether the flag, or kubeadm's own setting, waives this preflight check.
     pub fn ignores(&self, check: &str) -> bool {
         let kubeadm = [&self.config.kubeadm.init, &self.config.kubeadm.join];
@@ -153,6 +158,21 @@ impl Cluster {
         }
     }
 
+    /// The add-ons, rendered for this kubelet CA.
+    pub(crate) fn addons_with(&self, kubelet_ca: Option<&str>) -> Result<Vec<Addon>> {
+        let mut all = addons::load(&addons::Inputs {
+            folder: &self.folder,
+            config: &self.config,
+            cluster: &self.values(),
+            pinned: &self.lock.addons,
+            kubelet_ca: kubelet_ca.filter(|_| self.config.kubelet_ca),
+        })?;
+        if let Some(supply) = &self.supply {
+            supply.complete(&mut all);
+        }
+        Ok(all)
+    }
+
     /// The built-in add-ons' versions, for `boot.lock`.
     pub fn addon_pins(&self) -> BTreeMap<String, String> {
         let built_in = self.addons.iter().filter(|addon| addon.builtin);
@@ -177,6 +197,11 @@ impl Cluster {
 }
 
 impl View {
+    /// Whether a `boot cert rotate` has begun, and not finished.
+    pub(crate) fn is_rotating(&self) -> bool {
+        self.peers.iter().any(|peer| peer.facts.is_rotating())
+    }
+
     /// The records of the control planes that have joined.
     pub fn member_planes(&self) -> impl Iterator<Item = &Record> {
         let members = self.peers.iter().filter(|peer| peer.facts.is_member());

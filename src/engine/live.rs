@@ -69,7 +69,11 @@ impl LiveHost<'_> {
                 if runs { Impact::Reload } else { Impact::None }
             }
             Resource::File(file) => {
-                let stated = self.run.policy.impact_of(&file.path, &self.machine.host);
+                let stated = self
+                    .run
+                    .cluster
+                    .policy()
+                    .impact_of(&file.path, &self.machine.host);
                 stated.into()
             }
             _ => Impact::None,

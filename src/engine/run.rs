@@ -8,8 +8,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::head_start::HeadStart;
 use super::schedule::{Options, Playbook};
-use super::{Api, Cluster, Filter, Machine, Node, Pins, Stop, View, proxy_env};
-use crate::config::{ClusterPin, Config, Lock, Policy, Runtime, RuntimeChoice};
+use super::{Api, Cluster, Context, Duties, Filter, Machine, Node, Pins, Stop, View, proxy_env};
+use crate::config::{ClusterPin, Config, Host, Lock, Runtime, RuntimeChoice};
 use crate::error::Result;
 use crate::event::Events;
 use crate::host::{Facts, read_pki};
@@ -31,7 +31,6 @@ pub struct Run {
     /// `--parallel`.
     slots: Semaphore,
     pub(crate) head_start: HeadStart,
-    pub(crate) policy: Policy,
     /// The settings for a host that keeps its own runtime, with `runtime = "any"`.
     external: OnceLock<Config>,
     /// A host has been disrupted since the view's Nodes were read.
@@ -63,7 +62,7 @@ impl Run {
             view: Mutex::new(Arc::new(view)),
             unfinished: watch::Sender::new(0),
             stop: Stop::new(interrupt),
-            policy: Policy::default(),
+
             external: OnceLock::new(),
             nodes_are_old: AtomicBool::new(false),
         }
@@ -91,13 +90,32 @@ impl Run {
     /// The cluster's settings, as they apply to this host.
     pub(crate) fn config_for(&self, facts: &Facts) -> &Config {
         let config = &self.cluster.config;
-        if self.policy.runtime != RuntimeChoice::Any || !facts.has_own_runtime() {
+        if self.cluster.policy().runtime != RuntimeChoice::Any || !facts.has_own_runtime() {
             return config;
         }
         self.external.get_or_init(|| Config {
             runtime: Runtime::External,
             ..config.clone()
         })
+    }
+
+    /// The context of a host that has no duties, for checks that come before the plans.
+    pub(crate) fn context<'a>(
+        &'a self,
+        view: &'a View,
+        host: &'a Host,
+        node: &'a Node,
+        facts: &'a Facts,
+    ) -> Context<'a> {
+        Context {
+            cluster: &self.cluster,
+            config: self.config_for(facts),
+            view,
+            host,
+            node,
+            facts,
+            duties: Duties::default(),
+        }
     }
 
     pub(crate) async fn look_at_nodes(&self) -> Result<()> {
@@ -155,8 +173,8 @@ impl Run {
                 endpoint: None,
             });
             if let Some(ca) = ca {
-                pin.ca_sha256.get_or_insert(ca.key_sha256);
                 pin.endpoint = Some(cluster.endpoint.to_string());
+                lock.pin_ca(&ca.key_sha256);
             }
             Ok(())
         })

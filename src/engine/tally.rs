@@ -13,6 +13,8 @@ pub struct Tally {
     summary: Mutex<Summary>,
     /// The hosts that have begun a step.
     touched: Mutex<BTreeSet<String>>,
+    /// The steps that plans have shown.
+    planned: Mutex<BTreeSet<String>>,
 }
 
 impl Tally {
@@ -22,6 +24,7 @@ impl Tally {
             began: Instant::now(),
             summary: Mutex::default(),
             touched: Mutex::default(),
+            planned: Mutex::default(),
         })
     }
 
@@ -32,6 +35,10 @@ impl Tally {
 
     pub fn began_a_step_on(&self, host: &str) -> bool {
         held(&self.touched).contains(host)
+    }
+
+    pub(crate) fn planned_steps(&self) -> BTreeSet<String> {
+        held(&self.planned).clone()
     }
 
     pub fn summary(&self) -> Summary {
@@ -49,7 +56,10 @@ impl Sink for Tally {
             Event::Started { hosts, dry_run } => {
                 (summary.hosts, summary.dry_run) = (hosts.len(), *dry_run)
             }
-            Event::Planned { steps, .. } if summary.dry_run => summary.changed += steps.len(),
+            Event::Planned { steps, .. } if summary.dry_run => {
+                summary.changed += steps.len();
+                held(&self.planned).extend(steps.iter().map(|own| own.step.clone()));
+            }
             Event::StepStarted { host, .. } => drop(held(&self.touched).insert(host.clone())),
             Event::StepFinished { .. } => summary.changed += 1,
             Event::HostFailed { host, .. } => summary.failed_hosts.push(host.clone()),

@@ -119,6 +119,11 @@ impl Keys {
         Ok(texts.iter().find_map(|text| Self::parse(text.as_bytes())))
     }
 
+    /// Whether new objects of this resource are written encrypted.
+    pub fn encrypts(&self, resource: &str) -> bool {
+        self.of(resource).first() != Some(&Key::identity())
+    }
+
     /// Names each key of these that `reader` lacks.
     pub fn lost_in(&self, reader: &Self) -> Vec<String> {
         self.lacking(reader, usize::MAX)

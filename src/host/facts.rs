@@ -9,6 +9,7 @@ use time::OffsetDateTime;
 use super::InForce;
 use super::record::{Attempt, Record};
 use super::sections::Sections;
+use super::shared_pki::{FORMER_CA, ROTATION_KEYS};
 use crate::error::Result;
 use crate::pki::Certificate;
 use crate::release::Arch;
@@ -189,6 +190,18 @@ impl Facts {
     /// Whether work that follows a join, such as `network`, has yet to succeed.
     pub fn owes(&self, work: &str) -> bool {
         self.exists(&format!("/var/lib/boot/pending/{work}"))
+    }
+
+    /// Whether the host is a control plane in the middle of `boot cert rotate`.
+    pub(crate) fn is_rotating(&self) -> bool {
+        self.exists(ROTATION_KEYS)
+    }
+
+    /// The hashes of the CAs that the host's cluster has had, or is giving up.
+    pub(crate) fn former_cas(&self) -> impl Iterator<Item = &str> {
+        self.paths
+            .iter()
+            .filter_map(|path| path.strip_prefix(FORMER_CA))
     }
 
     /// Whether the host runs containers with a runtime that boot did not install.

@@ -5,10 +5,12 @@ mod distro;
 mod encryption;
 pub mod etcd;
 mod facts;
+pub(crate) mod health;
 mod in_force;
 pub(crate) mod layout;
 mod lock;
 mod observe;
+mod posture;
 mod record;
 mod remote;
 mod sections;
@@ -21,8 +23,10 @@ pub use facts::{Address, Facts, Os, UnitState};
 pub use in_force::InForce;
 pub use lock::{Holder, HostLock, LockMode};
 pub use observe::{FileState, Installed, Observed, Queries, sysctl_path};
+pub(crate) use posture::Posture;
 pub use record::{Attempt, Record};
 pub use remote::{Remote, Script, Secrets};
+pub(crate) use shared_pki::{FORMER_CA, ROTATION_KEYS, read_keyring};
 pub use shared_pki::{PKI_FOLDER, read_pki};
 
 /// Shell functions for downloads; see the file for their arguments.

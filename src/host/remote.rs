@@ -1,13 +1,15 @@
 //! Runs scripts on a host, turning their output into events and their failures into errors.
 
 use std::collections::VecDeque;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use time::OffsetDateTime;
 
 use super::{Facts, Observed, Queries};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::event::Reporter;
 use crate::local::held;
 use crate::shell::{emit, quote};
@@ -20,6 +22,7 @@ const LIBRARY: &str = concat!(
     include_str!("sh/last_error.sh")
 );
 const EXCERPT_LINES: usize = 20;
+const STALL_LIMIT: Duration = Duration::from_secs(120);
 const PROBE_LIMIT: Duration = Duration::from_secs(180);
 
 /// Shell that changes a host. It runs under `set -e`, after the functions of `sh/lib.sh`.
@@ -150,6 +153,33 @@ impl Remote {
         let said = self.read(&script).await.unwrap_or_default();
         let causes = said.lines().filter_map(|line| line.strip_prefix("@cause "));
         causes.map(|cause| self.secrets.mask(cause)).collect()
+    }
+
+    /// Copies a file of any size to a private path, whose folder is made. `item` names it on the display.
+    pub(crate) async fn upload(&self, file: &File, path: &str, item: &str) -> Result<()> {
+        let (unreadable, failed) = (
+            format!("cannot read the {item}"),
+            format!("cannot upload the {item}"),
+        );
+        // A running etcd may share this disk, and must not be left with it full.
+        let script = format!(
+            "set -e; umask 077; path={}; mkdir -p \"${{path%/*}}\"; cat >\"$path\" || {{ rm -f \"$path\"; exit 1; }}",
+            quote(path)
+        );
+        let mut process = self.connection.spawn(&script).await?;
+        let size = file.metadata().or_failed(&unreadable)?.len();
+        let (mut sent, mut buffer) = (0, vec![0; 1 << 18]);
+        // Hosts may share the file, so each reads at an offset of its own.
+        while let read @ 1.. = file.read_at(&mut buffer, sent).or_failed(&unreadable)? {
+            let send = tokio::time::timeout(STALL_LIMIT, process.send(&buffer[..read]));
+            send.await.or_failed(&failed)??;
+            sent += read as u64;
+            self.report.progress(item, sent, Some(size));
+        }
+        match process.wait(STALL_LIMIT).await? {
+            ended if ended.status == 0 => Ok(()),
+            ended => Err(Error::failed(failed).because(ended.stderr.trim())),
+        }
     }
 
     pub async fn run(&self, script: &Script) -> Result<()> {

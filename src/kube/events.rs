@@ -7,6 +7,12 @@ use super::{Kube, items, text};
 
 const SHOWN: usize = 5;
 
+pub(crate) fn is_pod_ready(pod: &Value) -> bool {
+    items(pod, "/status/conditions")
+        .iter()
+        .any(|own| own["type"] == "Ready" && own["status"] == "True")
+}
+
 impl Kube {
     /// The latest few, the oldest first. They only explain a failure, so an error gives none.
     pub(crate) async fn warnings(&self, namespace: &str, name: &str) -> Vec<String> {
@@ -27,11 +33,9 @@ impl Kube {
     pub(crate) async fn pod_warnings(&self, path: &str) -> Vec<String> {
         let pods = self.get::<Value>(path).await.ok().flatten();
         let pods = pods.unwrap_or_default();
-        let is_ready = |own: &Value| own["type"] == "Ready" && own["status"] == "True";
-        let stuck = items(&pods, "/items").iter().filter(|pod| {
-            pod["status"]["phase"] != "Succeeded"
-                && !items(pod, "/status/conditions").iter().any(is_ready)
-        });
+        let stuck = items(&pods, "/items")
+            .iter()
+            .filter(|pod| pod["status"]["phase"] != "Succeeded" && !is_pod_ready(pod));
         let mut stuck: Vec<&Value> = stuck.collect();
         // The pod network runs on the host's, and the other pods may only be waiting for it.
         stuck.sort_by_key(|pod| pod["spec"]["hostNetwork"] != true);

@@ -19,18 +19,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use dns::{DnsPod, DnsPods};
+pub(crate) use events::is_pod_ready;
+pub use helm::{Chart, ChartSource, KEEP, Release};
 use k8s_openapi::List;
 use k8s_openapi::api::core::v1::Node;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-
-pub use dns::{DnsPod, DnsPods};
-pub use helm::{Chart, ChartSource, KEEP, Release};
 pub use local_helm::LocalHelm;
 pub use objects::{Found, Ref, complaints, flatten};
 pub(crate) use removed::RemovedHost;
 pub use secret::mask;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 pub use tokens::JoinTokens;
 pub use watch::is_ready;
 

@@ -266,6 +266,24 @@ impl Kube {
         self.succeed(&call.limit(limit)).await.map(drop)
     }
 
+    /// A JSON merge patch, which travels on stdin.
+    pub(crate) async fn patch(&self, id: &Ref, patch: &Value) -> Result<()> {
+        let (object, namespace) = (
+            format!("{}/{}", id.kind.to_lowercase(), id.name),
+            id.namespace_or_default(),
+        );
+        let mut call = Call::kubectl(&[
+            "patch",
+            &object,
+            "--namespace",
+            namespace,
+            "--type=merge",
+            "--patch-file=/dev/stdin",
+        ]);
+        call.stdin = Some(patch.to_string().into_bytes());
+        self.succeed(&call).await.map(drop)
+    }
+
     /// `annotation` is `key=value`.
     pub async fn annotate(&self, refs: &[Ref], annotation: &str) -> Result<()> {
         if refs.is_empty() {

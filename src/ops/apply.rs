@@ -5,25 +5,69 @@ use std::sync::Arc;
 use time::OffsetDateTime;
 
 use super::fleet::Fleet;
+use super::keys::{self, Goal};
 use super::membership::{self, Candidate};
 pub use super::request::Request;
+use super::resolve::Wanted;
 use super::rollout::Rollout;
 use super::{
-    Env, bundle, encryption, etcd_path, hosted, node_names, registered, resolve, sources, upgrade,
-    view,
+    Env, bundle, encryption, etcd_path, hosted, no_exec, node_names, registered, resolve, sources,
+    upgrade, view,
 };
 use crate::addons;
-use crate::config::{Config, Host, Policy, Role};
+use crate::config::{Config, Host, Role, Selector, Source};
 use crate::engine::schedule::Playbook;
 use crate::engine::{Cluster, Run};
 use crate::error::{Error, Result};
 use crate::event::Event;
+use crate::pki::Keyring;
 use crate::release::check_support;
 use crate::steps::{self, playbooks};
 
 /// Hosts' failures are events; the error is a failure of the run as a whole.
 pub async fn apply(env: &Env, config: &Config, request: &Request) -> Result<()> {
-    run(env, config, request, &playbooks::apply(&env.folder)?, None).await
+    run(
+        env,
+        config,
+        request,
+        &playbooks::apply(&env.folder)?,
+        Scope::default(),
+    )
+    .await
+}
+
+/// A plan that runs none of the folder's commands, here or on the hosts.
+pub(crate) async fn plan_without_commands(
+    env: &Env,
+    config: &Config,
+    request: &Request,
+) -> Result<()> {
+    let mut playbook = playbooks::apply(&env.folder)?;
+    no_exec::restrict(env, config, &mut playbook)?;
+    let request = Request {
+        dry_run: true,
+        ..request.clone()
+    };
+    run(
+        env,
+        config,
+        &request,
+        &playbook,
+        Scope {
+            no_exec: true,
+            ..Scope::default()
+        },
+    )
+    .await
+}
+
+/// What the library's `Request` has no field for.
+#[derive(Default)]
+pub(super) struct Scope<'a> {
+    /// The fleet of a command that this run is a part of, and that keeps its locks.
+    pub held: Option<&'a Fleet>,
+    pub no_exec: bool,
+    pub keys: Goal,
 }
 
 /// Runs a playbook that keeps members going as they are, whatever else `cluster.toml` asks for.
@@ -32,23 +76,35 @@ pub(super) async fn maintain(
     config: &Config,
     mut request: Request,
     playbook: &Playbook,
+    keys: Goal,
 ) -> Result<()> {
     (request.renew, request.join_only) = (true, true);
     // A source that cannot be read must not hold up a playbook that writes none of them.
     let mut config = config.clone();
-    config.files.clear();
+    // The user's own keys for Secrets stay listed, so that they do not pass for boot's.
+    config.files.retain(|file| file.path == Keyring::PATH);
     config.registries.clear();
-    run(env, &config, &request, playbook, None).await
+    run(
+        env,
+        &config,
+        &request,
+        playbook,
+        Scope {
+            keys,
+            ..Scope::default()
+        },
+    )
+    .await
 }
 
-/// `held` is the fleet of a command that this run is a part of, and that keeps its locks.
 pub(super) async fn run(
     env: &Env,
     config: &Config,
     request: &Request,
     playbook: &Playbook,
-    held: Option<&Fleet>,
+    scope: Scope<'_>,
 ) -> Result<()> {
+    let held = scope.held;
     request.filter.check(&playbook.step_names())?;
     let hosted = hosted::connect(env, config).await?;
     let config = hosted.as_ref().map_or(config, |hosted| &hosted.config);
@@ -63,14 +119,19 @@ pub(super) async fn run(
         || env.access(config, request.dry_run),
         |held| held.access.clone(),
     );
-    let policy = Policy::load(&env.folder)?;
     let mut cluster = resolve::offline(&env.folder, config)?;
     cluster.renew = request.renew;
     cluster.limited = selected.len() < config.hosts.len();
     let ignored = request.ignore_preflight.iter();
     cluster.ignored_checks = ignored.map(|name| name.trim().to_lowercase()).collect();
+    let wanted = |source: &Source, selector: &Selector| {
+        let is_for_this_run = selected
+            .iter()
+            .any(|at| selector.matches(&config.hosts[*at]));
+        is_for_this_run && !(scope.no_exec && no_exec::skips(source))
+    };
     let resolved = async {
-        resolve::fetch_sources(&mut cluster, false, None, &access.secrets).await?;
+        resolve::fetch_chosen(&mut cluster, false, None, &access.secrets, &wanted).await?;
         bundle::supply(env, &mut cluster, request).await
     };
     env.unless_interrupted(resolved).await?;
@@ -96,21 +157,21 @@ pub(super) async fn run(
     let ended = async {
         let with_addons = steps::addons::are_deployed_by(playbook, &request.filter);
         let prepared = async {
-            let (mut run, founder) = match &hosted {
+            let (run, founder) = match &hosted {
                 Some(hosted) => (
                     hosted
-                        .prepare(env, cluster, &fleet, request, with_addons)
+                        .prepare(env, cluster, &fleet, request, with_addons, &wanted)
                         .await?,
                     None,
                 ),
-                None => prepare(env, cluster, &fleet, request, with_addons).await?,
+                None => prepare(env, cluster, &fleet, request, with_addons, &wanted).await?,
             };
-            run.policy = policy;
             if request.newly_listed {
                 registered::refuse_alias(&run, &fleet).await?;
             }
             upgrade::check(&run, &fleet)?;
             encryption::check(&run, &fleet).await?;
+            keys::plan(env, &run, &fleet, &scope.keys, request.dry_run).await?;
             etcd_path::warn(env, &run);
             Ok((run, founder))
         };
@@ -133,6 +194,7 @@ async fn prepare(
     fleet: &Fleet,
     request: &Request,
     with_addons: bool,
+    wanted: Wanted<'_>,
 ) -> Result<(Run, Option<usize>)> {
     let config = cluster.config.clone();
     let founder = choose_founder(env, &config, fleet, request).await?;
@@ -164,8 +226,14 @@ async fn prepare(
             // A repair cannot wait for what it is to mend.
             sources::warn_of_unread(env, &config);
         } else {
-            resolve::fetch_sources(&mut cluster, true, kube.as_ref(), &fleet.access.secrets)
-                .await?;
+            resolve::fetch_chosen(
+                &mut cluster,
+                true,
+                kube.as_ref(),
+                &fleet.access.secrets,
+                wanted,
+            )
+            .await?;
         }
         // A chart can be compared only once helm has been installed.
         let comparable =

@@ -1,21 +1,16 @@
 //! `boot etcd backup`, and archives that are encrypted with the workstation's `age`.
 
-use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{ErrorKind, Read, Seek};
+use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-
-use tokio::process::Command;
 
 use super::Env;
 use super::fleet::Fleet;
+use crate::age::{Age, is_encrypted};
 use crate::config::Config;
 use crate::error::{Cause, Error, Result};
 use crate::host::Remote;
 use crate::host::etcd::{self, About, Archive};
-
-const AGE_HEADS: [&[u8]; 2] = [b"age-encryption.org/", b"-----BEGIN AGE"];
 
 /// Saves an archive in `backups/`, ahead of the change that `why` names in a word or two.
 pub async fn safety_snapshot(env: &Env, remote: &Remote, why: &str) -> Result<PathBuf> {
@@ -37,16 +32,12 @@ pub async fn backup(
         return Err(Error::usage(message).with_hint("name another file"));
     }
     let staged = crate::local::staged_in(crate::local::folder_of(path)).or_usage(&unwritable)?;
-    let flags = recipients
-        .iter()
-        .flat_map(|key| ["--recipient", key.trim()]);
-    let flags: Vec<&OsStr> = flags.map(OsStr::new).collect();
     // What is to be encrypted never lies in the clear at its destination.
-    let plain = (!flags.is_empty())
+    let plain = (!recipients.is_empty())
         .then(|| etcd::scratch(&env.folder))
         .transpose()?;
-    if let Some(empty) = &plain {
-        age(&flags, empty, &etcd::scratch(&env.folder)?).await?;
+    if plain.is_some() {
+        Age::Encrypt(recipients).bytes(&[]).await?;
     }
 
     let fleet = Fleet::survey(env, config, &env.access(config, true), &[], false).await?;
@@ -55,7 +46,9 @@ pub async fn backup(
     fleet.close().await;
     let about = about?;
     if let Some(plain) = &plain {
-        age(&flags, plain, staged.as_file()).await?;
+        Age::Encrypt(recipients)
+            .file(plain, staged.as_file())
+            .await?;
     }
     staged.as_file().sync_all().or_failed(&unwritable)?;
     staged.persist(path).or_failed(&unwritable)?;
@@ -122,12 +115,7 @@ pub async fn open(env: &Env, path: &Path, identity: Option<&Path>) -> Result<Arc
                 .with_hint("add --age-identity FILE")
         })?;
         let plain = etcd::scratch(&env.folder)?;
-        let flags = [
-            "--decrypt".as_ref(),
-            "--identity".as_ref(),
-            identity.as_os_str(),
-        ];
-        age(&flags, &file, &plain).await?;
+        Age::Decrypt(identity).file(&file, &plain).await?;
         file = plain;
         file.rewind().or_failed(&unreadable)?;
     }
@@ -148,43 +136,4 @@ fn head(mut file: &File) -> std::io::Result<Vec<u8>> {
     let mut head = Vec::new();
     file.take(32).read_to_end(&mut head)?;
     file.rewind().map(|()| head)
-}
-
-fn is_encrypted(head: &[u8]) -> bool {
-    AGE_HEADS.iter().any(|start| head.starts_with(start))
-}
-
-/// The program rather than a library, so that its plugins for hardware keys work.
-async fn age(flags: &[&OsStr], from: &File, into: &File) -> Result<()> {
-    let run = async {
-        let mut command = Command::new("age");
-        command
-            .args(flags)
-            .stdin(from.try_clone()?)
-            .stdout(into.try_clone()?);
-        command
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()?
-            .wait_with_output()
-            .await
-    };
-    let output = match run.await {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            return Err(Error::usage("age is not installed here").with_hint(
-                "install it from your distribution, or from https://age-encryption.org",
-            ));
-        }
-        ran => ran.or_failed("cannot run age")?,
-    };
-    if output.status.success() {
-        return Ok(());
-    }
-    let said = String::from_utf8_lossy(&output.stderr);
-    // A private key given by mistake would be quoted back.
-    let first = said
-        .lines()
-        .next()
-        .filter(|line| !line.contains("AGE-SECRET-KEY"));
-    Err(Error::usage("age failed").because(first.unwrap_or("a recipient must be a public key")))
 }

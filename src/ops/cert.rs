@@ -6,6 +6,7 @@ use time::OffsetDateTime;
 
 use super::apply::{Request, maintain};
 use super::fleet::Fleet;
+use super::keys::Goal;
 use super::{Env, node_names, view};
 use crate::config::Config;
 use crate::engine::Machine;
@@ -73,5 +74,5 @@ fn expiry(host: Option<String>, file: String, own: &Certificate) -> Expiry {
 }
 
 pub async fn renew(env: &Env, config: &Config, request: Request) -> Result<()> {
-    maintain(env, config, request, &playbooks::renew()?).await
+    maintain(env, config, request, &playbooks::renew()?, Goal::Unchanged).await
 }

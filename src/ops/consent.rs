@@ -57,8 +57,8 @@ impl FromStr for Disruption {
 type Ask = dyn Fn(&str) -> Option<bool> + Send + Sync;
 
 /// Every word of `--allow`. The library's [`Disruption`] has the first five.
-pub(crate) const KINDS: [&str; 8] = [
-    "restart", "upgrade", "remove", "reset", "restore", "reboot", "prune", "rejoin",
+pub(crate) const KINDS: [&str; 9] = [
+    "restart", "upgrade", "remove", "reset", "restore", "reboot", "prune", "rejoin", "rotate",
 ];
 
 /// What the user has agreed to. Clones share it.

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 
 use super::fleet::{ControlPlane, Fleet, Found};
-use crate::engine::{Context, Duties, Run};
+use crate::engine::Run;
 use crate::error::{Error, Result};
 use crate::host::Keys;
 use crate::steps::reconfigure::encryption;
@@ -24,15 +24,7 @@ pub(super) async fn check(run: &Run, fleet: &Fleet) -> Result<()> {
     let selected = fleet.control_planes.iter().filter(|plane| plane.selected);
     for plane in selected.filter(|_| !cluster.renew) {
         let Ok(found) = &plane.found else { continue };
-        let context = Context {
-            cluster,
-            config: run.config_for(&found.facts),
-            view: &view,
-            host: &plane.machine.host,
-            node: &found.node,
-            facts: &found.facts,
-            duties: Duties::default(),
-        };
+        let context = run.context(&view, &plane.machine.host, &found.node, &found.facts);
         wanted.extend(encryption::wanted(&context)?.map(|keys| (plane, keys)));
     }
     if wanted.is_empty() || cluster.ignores(CHECK) {

@@ -54,6 +54,8 @@ pub struct Fleet {
     /// Read once the control planes were locked, since an earlier run may have just changed them.
     pub lock: Lock,
     pub saved_pki: Store,
+    /// The keys that a restore starts blank control planes with. They need not be in the folder.
+    pub restored_pki: Option<Store>,
     pub identity: Identity,
 }
 
@@ -190,14 +192,18 @@ impl Fleet {
                 look: again.boxed().shared(),
             }
         });
-        Self::assemble(
+        let fleet = Self::assemble(
             env,
             config,
             &self.access,
             planes.collect(),
             workers.collect(),
         )
-        .await
+        .await?;
+        Ok(Self {
+            restored_pki: self.restored_pki.clone(),
+            ..fleet
+        })
     }
 
     /// With only the control planes that have these labels selected.
@@ -247,6 +253,7 @@ impl Fleet {
             workers,
             lock,
             saved_pki,
+            restored_pki: None,
             identity,
         })
     }

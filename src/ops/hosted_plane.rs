@@ -112,7 +112,7 @@ pub fn embedded(config_map: &Value, key: &str) -> Value {
     first.unwrap_or_default()
 }
 
-fn load(path: &Path) -> Result<Kubeconfig> {
+pub(super) fn load(path: &Path) -> Result<Kubeconfig> {
     let missing = || Error::usage(format!("the kubeconfig {} does not exist", path.display()));
     let text = local::read_text(path, 4 * MIB)?.ok_or_else(missing)?;
     Kubeconfig::parse(&text).map_err(|error| error.within(format!("cannot use {}", path.display())))

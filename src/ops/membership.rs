@@ -1,6 +1,8 @@
 //! Whose a host is, and whether a cluster may be started. These rules never bend, so they are
 //! pure functions, and no flag reaches them.
 
+use std::collections::BTreeSet;
+
 use crate::config::{Lock, Role};
 use crate::error::{Error, Result};
 use crate::host::Facts;
@@ -12,13 +14,18 @@ pub struct Identity {
     id: Option<String>,
     /// From `boot.lock` or, failing that, `pki/`.
     ca: Option<String>,
+    /// A host may be behind in a rotation.
+    former_cas: BTreeSet<String>,
 }
 
 impl Identity {
     pub fn new(lock: &Lock, pki: &Store) -> Result<Self> {
         let pinned = lock.cluster.as_ref().and_then(|pin| pin.ca_sha256.clone());
         let saved = pki.ca().map(|ca| ca.key_sha256);
-        if pinned.is_some() && saved.is_some() && pinned != saved {
+        let is_former = saved
+            .as_ref()
+            .is_some_and(|ca| lock.former_cas.contains(ca));
+        if pinned.is_some() && saved.is_some() && pinned != saved && !is_former {
             return Err(
                 Error::usage("pki/ca.crt is not the CA of the cluster in boot.lock").with_hint(
                     "move pki/ away; boot then fetches this cluster's own from a control plane",
@@ -28,6 +35,7 @@ impl Identity {
         Ok(Self {
             id: lock.cluster.as_ref().map(|pin| pin.id.clone()),
             ca: pinned.or(saved),
+            former_cas: lock.former_cas.clone(),
         })
     }
 
@@ -36,7 +44,11 @@ impl Identity {
         const RESET: &str = "check the target; if that cluster is truly gone, clean the host with `boot node reset --target HOST`";
         let host_ca = facts.ca.as_ref().map(|ca| &ca.key_sha256);
         let ours = match (&self.ca, host_ca) {
-            (Some(own), Some(theirs)) => own == theirs,
+            (Some(own), Some(theirs)) => {
+                own == theirs
+                    || self.former_cas.contains(theirs)
+                    || facts.former_cas().any(|former| former == own)
+            }
             _ => facts
                 .record
                 .as_ref()

@@ -1,5 +1,6 @@
 //! What each command does, apart from its arguments and its display.
 
+pub(crate) mod access;
 pub mod addon_list;
 pub(crate) mod adopt;
 pub mod apply;
@@ -10,12 +11,16 @@ pub mod consent;
 mod encryption;
 mod env;
 mod etcd_path;
+pub(crate) mod exec;
 mod fleet;
+pub(crate) mod health;
 pub mod hosted;
 mod hosted_plane;
+mod keys;
 pub mod kubeconfig;
 pub mod lock_update;
 mod membership;
+mod no_exec;
 pub mod node;
 mod node_names;
 mod procedure;
@@ -28,6 +33,8 @@ pub mod reset;
 pub mod resolve;
 pub mod restore;
 mod rollout;
+pub(crate) mod rotate;
+pub(crate) mod security;
 mod sources;
 pub mod status;
 mod upgrade;

@@ -2,6 +2,7 @@
 
 use super::Env;
 use super::apply::{Request, maintain};
+use super::keys::Goal;
 use crate::config::Config;
 use crate::error::Result;
 use crate::steps::playbooks;
@@ -13,5 +14,12 @@ pub(crate) async fn reboot(
     request: Request,
     choice: Choice,
 ) -> Result<()> {
-    maintain(env, config, request, &playbooks::reboot(choice)?).await
+    maintain(
+        env,
+        config,
+        request,
+        &playbooks::reboot(choice)?,
+        Goal::Unchanged,
+    )
+    .await
 }

@@ -6,17 +6,15 @@ use std::net::{IpAddr, Ipv4Addr};
 use semver::Version;
 
 use super::fleet::{Fleet, Found};
-use super::registered;
-use super::sources;
-use crate::addons::{self, Inputs};
-use crate::config::{Config, Endpoint, Folder, Host, Lock, Role};
+use super::{registered, sources};
+use crate::config::{Config, Endpoint, Folder, Host, Lock, Role, Selector, Source};
 use crate::engine::{Cluster, Machine, Node, UserFile, View, fetch_texts};
 use crate::error::{Cause, Error, Result};
 use crate::host::Secrets;
 use crate::kube::Kube;
 use crate::local::{self, MIB};
 use crate::pki::random_id;
-use crate::release::{self, Versions, Wanted};
+use crate::release::{self, Versions};
 use crate::steps::render_user_file;
 
 /// Stands for an address that only a host can tell. It is from a range kept for documentation.
@@ -35,7 +33,7 @@ pub fn offline(folder: &Folder, config: &Config) -> Result<Cluster> {
         port: Cluster::api_port(config),
     };
     let mut cluster = Cluster {
-        folder: folder.clone(),
+        folder: folder.with_policy()?,
         id: lock
             .cluster
             .as_ref()
@@ -75,7 +73,7 @@ pub fn offline(folder: &Folder, config: &Config) -> Result<Cluster> {
 fn as_pinned(config: &Config, lock: &Lock) -> Config {
     let mut config = config.clone();
     if let Some(pinned) = lock.versions.as_ref().filter(|_| config.follows_server) {
-        config.kubernetes = Wanted {
+        config.kubernetes = release::Wanted {
             minor: pinned.kubernetes.minor,
             patch: None,
         };
@@ -85,16 +83,7 @@ fn as_pinned(config: &Config, lock: &Lock) -> Config {
 
 pub fn load_addons(cluster: &mut Cluster, kubelet_ca: Option<&[u8]>) -> Result<()> {
     let pem = kubelet_ca.map_or(UNKNOWN_KUBELET_CA.into(), String::from_utf8_lossy);
-    cluster.addons = addons::load(&Inputs {
-        folder: &cluster.folder,
-        config: &cluster.config,
-        cluster: &cluster.values(),
-        pinned: &cluster.lock.addons,
-        kubelet_ca: cluster.config.kubelet_ca.then_some(&pem),
-    })?;
-    if let Some(supply) = &cluster.supply {
-        supply.complete(&mut cluster.addons);
-    }
+    cluster.addons = cluster.addons_with(Some(&pem))?;
     Ok(())
 }
 
@@ -105,12 +94,25 @@ pub async fn fetch_sources(
     kube: Option<&Kube>,
     secrets: &Secrets,
 ) -> Result<()> {
+    fetch_chosen(cluster, in_cluster, kube, secrets, &|_, _| true).await
+}
+
+/// Whether a run needs a source that is for the hosts of this selector.
+pub(super) type Wanted<'a> = &'a (dyn Fn(&Source, &Selector) -> bool + Sync);
+
+/// As [`fetch_sources`]. What is not fetched is left as it is on the hosts.
+pub(super) async fn fetch_chosen(
+    cluster: &mut Cluster,
+    in_cluster: bool,
+    kube: Option<&Kube>,
+    secrets: &Secrets,
+    wanted: Wanted<'_>,
+) -> Result<()> {
     let (config, folder) = (&cluster.config, &cluster.folder);
-    for entry in config
-        .files
-        .iter()
-        .filter(|entry| sources::is_in_cluster(&entry.source) == in_cluster)
-    {
+    for entry in config.files.iter().filter(|entry| {
+        sources::is_in_cluster(&entry.source) == in_cluster
+            && wanted(&entry.source, &entry.selector)
+    }) {
         let fetched = sources::fetch(&entry.source, folder, kube).await;
         let decoded = fetched.and_then(|bytes| sources::decode(bytes, entry.encoding));
         let bytes = decoded
@@ -141,7 +143,7 @@ pub async fn fetch_sources(
         if let Some(source) = registry
             .password
             .as_ref()
-            .filter(|s| sources::is_in_cluster(s) == in_cluster)
+            .filter(|s| sources::is_in_cluster(s) == in_cluster && wanted(s, &Selector::default()))
         {
             let what = format!("cannot get the password of the registry {name}");
             let bytes = sources::fetch(source, folder, kube)

@@ -243,6 +243,7 @@ impl<'a> Site<'a> for Rollout<'a> {
     }
 
     fn check(&self, proposals: &[Proposal<LiveHost<'a>>]) -> Result<()> {
+        health::check_rotation(&self.run.view(), self.playbook, proposals)?;
         match proposals.iter().any(|own| own.impact >= Impact::Drain) {
             true => health::check(&self.run.view(), self.fleet, proposals),
             false => Ok(()),

@@ -17,7 +17,8 @@ use crate::config::{Config, Lock, Role};
 use crate::engine::{Cluster, Machine, Node};
 use crate::error::{Cause, Error, Result};
 use crate::host::etcd::{self, Member};
-use crate::host::{Facts, Remote, Script, certificates};
+use crate::host::health::Health;
+use crate::host::{Facts, Remote, Script};
 use crate::kube::{Kube, is_ready};
 use crate::pki::Store;
 
@@ -60,11 +61,41 @@ pub struct AddonRow {
 /// What a host says of itself.
 struct Seen {
     row: Row,
-    /// Set for a member of this cluster.
-    member: Option<(Remote, Arc<Facts>)>,
+    member: Option<Visited>,
+}
+
+/// A member of this cluster that answered.
+pub(super) struct Visited {
+    pub label: String,
+    pub node: Node,
+    pub remote: Remote,
+    pub facts: Arc<Facts>,
+    pub health: Health,
+}
+
+/// All that `status` has read. Its links stay open until it is dropped.
+pub(super) struct Survey {
+    pub status: Status,
+    pub members: Vec<Visited>,
+    pub kube: Option<Kube>,
+    pub nodes: Vec<ApiNode>,
+    /// etcd's members, each with whether it is healthy.
+    pub etcd: Option<Vec<(Member, bool)>>,
 }
 
 pub async fn status(env: &Env, config: &Config) -> Result<Status> {
+    Ok(survey(env, config).await?.close().await)
+}
+
+impl Survey {
+    pub async fn close(self) -> Status {
+        let closed = join_all(self.members.iter().map(|own| own.remote.connection.close()));
+        let _ = tokio::time::timeout(Duration::from_secs(2), closed).await;
+        self.status
+    }
+}
+
+pub(super) async fn survey(env: &Env, config: &Config) -> Result<Survey> {
     let (lock, pki) = (Lock::load(&env.folder)?, Store::load(&env.folder.pki())?);
     let identity = hosted_plane::identity(config, &lock, &pki).await?;
     let access = env.access(config, true);
@@ -78,6 +109,7 @@ pub async fn status(env: &Env, config: &Config) -> Result<Status> {
     let mut seen: Vec<Seen> = seen.into_iter().map(|(_, seen)| seen).collect();
 
     let (api, members) = tokio::join!(ask_api(env, config, &seen), ask_etcd(config, &seen));
+    let (kube, api) = api.unzip();
     let (nodes, applied) = api.unzip();
     let mut unlisted: Vec<&ApiNode> = nodes.iter().flatten().collect();
     // Hosts that told their own name go first, so that no guess takes their Node.
@@ -95,7 +127,8 @@ pub async fn status(env: &Env, config: &Config) -> Result<Status> {
             }
         }
     }
-    let mut rows: Vec<Row> = seen.into_iter().map(|seen| seen.row).collect();
+    let (mut rows, visited): (Vec<Row>, Vec<_>) =
+        seen.into_iter().map(|seen| (seen.row, seen.member)).unzip();
     rows.extend(unlisted.into_iter().map(|node| {
         let mut row = Row {
             role: registered::role(node).to_string(),
@@ -105,13 +138,19 @@ pub async fn status(env: &Env, config: &Config) -> Result<Status> {
         add_node(&mut row, node);
         row
     }));
-    members.into_iter().for_each(|all| add_etcd(&mut rows, all));
-    let closed = join_all(machines.iter().map(|machine| machine.close()));
-    let _ = tokio::time::timeout(Duration::from_secs(2), closed).await;
-    Ok(Status {
-        api: nodes.is_some(),
-        nodes: rows,
-        addons: addon_rows(env, config, applied.flatten()),
+    members
+        .iter()
+        .for_each(|all| add_etcd(&mut rows, all.clone()));
+    Ok(Survey {
+        status: Status {
+            api: nodes.is_some(),
+            nodes: rows,
+            addons: addon_rows(env, config, applied.flatten()),
+        },
+        members: visited.into_iter().flatten().collect(),
+        kube,
+        nodes: nodes.unwrap_or_default(),
+        etcd: members,
     })
 }
 
@@ -131,24 +170,28 @@ async fn look(config: &Config, identity: &Identity, machine: &Machine) -> Seen {
         row.state = "not joined";
         let reached_at = remote.connection.peer().hostname.parse().ok();
         let node = Node::choose(config, host, &facts, reached_at)?;
-        (row.name, row.address) = (node.name, Some(node.address));
+        (row.name, row.address) = (node.name.clone(), Some(node.address));
         let ours = identity.check(host.role, &facts);
         ours.inspect_err(|_| row.state = "foreign")?;
         if !facts.is_member() {
             return Ok(());
         }
         row.state = "unknown";
-        member = Some((remote.clone(), facts));
+        let own = member.insert(Visited {
+            label: host.label(),
+            node,
+            remote: remote.clone(),
+            facts,
+            health: Health::default(),
+        });
         let script = Script::line("kubelet --version || echo; containerd --version || true");
         let versions = remote.read(&script).await?;
         let word = |line, at| versions.lines().nth(line)?.split_whitespace().nth(at);
         row.kubelet = word(0, 1).map(str::to_owned);
         row.runtime = word(1, 2).map(|v| format!("containerd://{}", v.trim_start_matches('v')));
-        let (all, now) = (
-            certificates::list(&remote).await?,
-            OffsetDateTime::now_utc(),
-        );
-        row.certificate_days = all.iter().map(|(_, cert)| cert.days_left(now)).min();
+        own.health = Health::read(&remote, config.etcd_data()).await?;
+        let (all, now) = (own.health.certificates.iter(), OffsetDateTime::now_utc());
+        row.certificate_days = all.map(|(_, cert)| cert.days_left(now)).min();
         Ok(())
     };
     let asked = async { patiently(ask(machine.connect(Duration::ZERO).await?)).await }.await;
@@ -160,7 +203,7 @@ async fn look(config: &Config, identity: &Identity, machine: &Machine) -> Seen {
     Seen { row, member }
 }
 
-async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let late = format!("no answer within {} seconds", PATIENCE.as_secs());
     let ended = tokio::time::timeout(PATIENCE, work).await;
     ended.map_err(|_| Error::failed(late))?
@@ -170,9 +213,9 @@ async fn ask_api(
     env: &Env,
     config: &Config,
     seen: &[Seen],
-) -> Option<(Vec<ApiNode>, Option<Vec<Applied>>)> {
+) -> Option<(Kube, (Vec<ApiNode>, Option<Vec<Applied>>))> {
     let served = seen.iter().filter_map(|seen| {
-        let (remote, _) = seen.member.as_ref().filter(|(_, facts)| facts.api_ready)?;
+        let Visited { remote, .. } = seen.member.as_ref().filter(|own| own.facts.api_ready)?;
         let url = Cluster::api_url(config, seen.row.address?);
         Some(Kube::on_host(remote.connection.clone(), url))
     });
@@ -181,7 +224,7 @@ async fn ask_api(
             (Ok(nodes), applied) => {
                 let applied = applied.or_failed("cannot list the add-ons");
                 let applied = applied.inspect_err(|error| env.warn(error.to_string(), None));
-                return Some((nodes, applied.ok()));
+                return Some((kube, (nodes, applied.ok())));
             }
             (Err(error), _) => env.warn(error.to_string(), error.hint.clone()),
         }
@@ -193,10 +236,10 @@ async fn ask_api(
 async fn ask_etcd(config: &Config, seen: &[Seen]) -> Option<Vec<(Member, bool)>> {
     let planes = seen.iter().filter_map(|seen| seen.member.as_ref());
     let mut planes: Vec<_> = planes
-        .filter(|(_, facts)| config.has_own_etcd() && facts.has_control_plane_state())
+        .filter(|own| config.has_own_etcd() && own.facts.has_control_plane_state())
         .collect();
-    planes.sort_by_key(|(_, facts)| !facts.api_ready);
-    for (remote, _) in planes {
+    planes.sort_by_key(|own| !own.facts.api_ready);
+    for Visited { remote, .. } in planes {
         if let Ok(members) = patiently(etcd::roll_call(remote)).await {
             return Some(members);
         }
@@ -211,7 +254,9 @@ fn add_node(row: &mut Row, node: &ApiNode) {
     if row.state == "unknown" {
         row.state = if is_ready(node) { "Ready" } else { "NotReady" };
     }
-    if let Some(info) = node.status.as_ref().and_then(|s| s.node_info.as_ref()) {
+    // A blank host has taken the name of a Node that is gone, and runs none of its programs.
+    let info = node.status.as_ref().and_then(|s| s.node_info.as_ref());
+    if let Some(info) = info.filter(|_| row.state != "not joined") {
         row.kubelet = Some(info.kubelet_version.clone());
         row.runtime = Some(info.container_runtime_version.clone());
     }

@@ -4,7 +4,7 @@ use semver::Version;
 
 use super::fleet::Fleet;
 use crate::config::Endpoint;
-use crate::engine::{Context, Duties, Run};
+use crate::engine::Run;
 use crate::error::{Error, Result};
 use crate::steps::reconfigure::check_fixed;
 
@@ -24,15 +24,7 @@ pub fn check(run: &Run, fleet: &Fleet) -> Result<()> {
     let newcomers = (fleet.control_planes.iter())
         .any(|plane| plane.selected && plane.found.as_ref().is_ok_and(|f| !f.facts.is_member()));
     for (plane, found) in &members {
-        let context = Context {
-            cluster,
-            config: run.config_for(&found.facts),
-            view: &view,
-            host: &plane.machine.host,
-            node: &found.node,
-            facts: &found.facts,
-            duties: Duties::default(),
-        };
+        let context = run.context(&view, &plane.machine.host, &found.node, &found.facts);
         check_fixed(&context)?;
         let Some(record) = context.member() else {
             continue;

@@ -6,7 +6,7 @@ use time::OffsetDateTime;
 
 use super::Env;
 use super::fleet::Fleet;
-use crate::config::{Config, Folder};
+use crate::config::{Config, Folder, Policy};
 use crate::engine::{Api, Cluster, View, proxy_env};
 use crate::error::{Error, Result};
 use crate::host::read_pki;
@@ -58,16 +58,29 @@ pub async fn look(
         Ok(Some(Arc::new(api.nodes_by_name().await?)))
     };
     let (nodes, pki) = tokio::try_join!(nodes, pki(env, config, fleet, read_only))?;
-    let admin = saved_kubeconfig(&env.folder)?;
-    let admin_ca = admin
-        .as_ref()
-        .and_then(|admin| Certificate::parse(&admin.ca()?).ok());
-    if admin_ca
-        .zip(pki.ca())
-        .is_some_and(|(theirs, own)| theirs.key_sha256 != own.key_sha256)
-    {
-        return Err(Error::usage("admin.conf is another cluster's")
-            .with_hint("move it away; boot then fetches this cluster's"));
+    let mut admin = saved_kubeconfig(&env.folder)?;
+    let admin_ca = admin.as_ref().and_then(Kubeconfig::ca).unwrap_or_default();
+    if let Some((theirs, own)) = Certificate::parse(&admin_ca).ok().zip(pki.ca()) {
+        let members = fleet.members();
+        let mut former = members
+            .iter()
+            .flat_map(|(_, found)| found.facts.former_cas())
+            .peekable();
+        let has_rotated =
+            former.peek().is_some() && !members.iter().any(|(_, found)| found.facts.is_rotating());
+        if former.any(|ca| ca == theirs.key_sha256)
+            || fleet.lock.former_cas.contains(&theirs.key_sha256)
+        {
+            // Early in a rotation the cluster itself still has that CA.
+            admin.take_if(|_| theirs.key_sha256 != own.key_sha256);
+        } else if theirs.key_sha256 != own.key_sha256 {
+            return Err(Error::usage("admin.conf is another cluster's")
+                .with_hint("move it away; boot then fetches this cluster's"));
+        }
+        // One from the middle of a rotation still trusts the old CA.
+        admin.take_if(|_| {
+            has_rotated && Some(admin_ca.trim_ascii()) != pki.get("ca.crt").map(<[u8]>::trim_ascii)
+        });
     }
     Ok(View {
         now: OffsetDateTime::now_utc(),
@@ -81,13 +94,14 @@ pub async fn look(
     })
 }
 
-/// The folder's keys, completed from a member. A missing kubelet CA is made.
+/// The members' keys, completed from the folder. A missing kubelet CA is made.
 async fn pki(env: &Env, config: &Config, fleet: &Fleet, read_only: bool) -> Result<Store> {
-    let mut pki = fleet.saved_pki.clone();
-    let members = fleet.members();
+    let (members, mut pki) = (fleet.members(), Store::default());
+    let saved = fleet.restored_pki.as_ref().unwrap_or(&fleet.saved_pki);
     if members.is_empty() {
-        pki.validate(OffsetDateTime::now_utc())?;
+        saved.validate(OffsetDateTime::now_utc())?;
     }
+    let is_rotating = members.iter().any(|(_, found)| found.facts.is_rotating());
     for (plane, found) in &members {
         let needed =
             |name: &&str| found.facts.kubelet_ca.is_some() || !name.starts_with("kubelet-ca");
@@ -96,31 +110,26 @@ async fn pki(env: &Env, config: &Config, fleet: &Fleet, read_only: bool) -> Resu
             .filter(needed)
             .any(|name| pki.get(name).is_none())
         {
-            for (name, bytes) in read_pki(&plane.machine.remote().await?).await?.files() {
-                if pki.get(name).is_none() {
-                    pki.insert(name, bytes.to_vec());
-                }
-            }
+            pki.fill_from(&read_pki(&plane.machine.remote().await?).await?);
         }
         let own = pki
             .get("kubelet-ca.crt")
             .map(Certificate::parse)
             .transpose()?;
-        if own
+        let both = own
             .zip(found.facts.kubelet_ca.as_ref())
-            .is_some_and(|(own, theirs)| own.key_sha256 != theirs.key_sha256)
-        {
+            .filter(|_| !is_rotating);
+        if both.is_some_and(|(own, theirs)| own.key_sha256 != theirs.key_sha256) {
+            let label = plane.machine.label();
             return Err(Error::usage(format!(
-                "pki/kubelet-ca.crt is not the kubelet CA that {} has",
-                plane.machine.label()
+                "{label} has another kubelet CA than the other control planes"
             ))
-            .with_hint(
-                "move pki/kubelet-ca.crt and its key away; boot then fetches the cluster's own",
-            ));
+            .with_hint("delete /etc/kubernetes/pki/kubelet-ca.* on the one that is wrong"));
         }
     }
+    pki.fill_from(saved);
     if config.kubelet_ca && pki.get("kubelet-ca.crt").is_none() {
-        let pair = if read_only {
+        let pair = if read_only || !Policy::load(&env.folder)?.keys.is_plain() {
             Authority::generate("kubelet-ca")?
         } else {
             env.folder.ensure_gitignore()?;

@@ -115,6 +115,22 @@ impl Authority {
         self.issue(params, &names::subject(common_name, groups), lifetime)
     }
 
+    /// The certificate of the CA `other`, signed by this one. A server that sends it along is also
+    /// accepted by clients that trust only this CA.
+    pub(super) fn cross_sign(&self, other: &Self) -> Result<String> {
+        let draft =
+            ca_params(&other.certificate.common_name).signed_by(other.issuer.key(), &self.issuer);
+        let (own, theirs) = (self.certificate.x509()?, other.certificate.x509()?);
+        let (issuer, subject) = (own.subject().as_raw(), theirs.subject().as_raw());
+        let der = names::sign_with(
+            &draft.or_failed(CANNOT_SIGN)?,
+            issuer,
+            subject,
+            self.issuer.key(),
+        )?;
+        Ok(pem::encode("CERTIFICATE", &der))
+    }
+
     fn issue(
         &self,
         mut params: CertificateParams,
@@ -157,6 +173,13 @@ const CANNOT_SIGN: &str = "cannot sign a certificate";
 
 /// A CA certificate for `key`, in PEM.
 pub(super) fn self_sign(common_name: &str, key: &KeyPair) -> Result<String> {
+    Ok(ca_params(common_name)
+        .self_signed(key)
+        .or_failed(CANNOT_SIGN)?
+        .pem())
+}
+
+fn ca_params(common_name: &str) -> CertificateParams {
     let now = OffsetDateTime::now_utc();
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
@@ -171,7 +194,7 @@ pub(super) fn self_sign(common_name: &str, key: &KeyPair) -> Result<String> {
         KeyUsagePurpose::DigitalSignature,
         KeyUsagePurpose::KeyCertSign,
     ];
-    Ok(params.self_signed(key).or_failed(CANNOT_SIGN)?.pem())
+    params
 }
 
 fn new_key() -> Result<KeyPair> {

@@ -1,6 +1,6 @@
 //! A kubeconfig file, seen through its current context.
 
-use std::fmt;
+use std::{fmt, iter};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -24,15 +24,7 @@ pub struct Kubeconfig {
 impl Kubeconfig {
     /// Errors never quote the text, which holds a private key.
     pub fn parse(text: &str) -> Result<Self> {
-        let invalid = |cause: &str| Error::usage("the kubeconfig is not valid").because(cause);
-        if text.len() as u64 > LIMIT {
-            return Err(invalid("it is larger than the limit of 4 MiB"));
-        }
-        let text = text.trim_start_matches('\u{feff}');
-        let document: Value = serde_saphyr::from_str(text).map_err(|e| match e.location() {
-            Some(at) => invalid(&format!("bad YAML at line {}", at.line())),
-            None => invalid("bad YAML"),
-        })?;
+        let document = read_yaml(text)?;
         let position = |list: &str, name: &Value| {
             let mut entries = document[list].as_array()?.iter();
             entries.position(|entry| !name.is_null() && entry["name"] == *name)
@@ -103,6 +95,118 @@ impl Kubeconfig {
         }
     }
 
+    /// The same server, for `user` with a token. It has no other entry of this file.
+    pub(crate) fn for_token(
+        &self,
+        cluster: &str,
+        user: &str,
+        token: &str,
+        namespace: Option<&str>,
+    ) -> Self {
+        self.alone(cluster, user, json!({ "token": token }), namespace.into())
+    }
+
+    fn alone(&self, cluster: &str, user: &str, login: Value, namespace: Value) -> Self {
+        let name = format!("{user}@{cluster}");
+        let mut context = json!({ "cluster": cluster, "user": name });
+        if !namespace.is_null() {
+            context["namespace"] = namespace;
+        }
+        let document = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{ "name": cluster, "cluster": self.cluster() }],
+            "users": [{ "name": name, "user": login }],
+            "contexts": [{ "name": name, "context": context }],
+            "current-context": name,
+        });
+        Self {
+            document,
+            cluster: 0,
+            user: Some(0),
+        }
+    }
+
+    /// Whether kubectl would run a program to log in.
+    pub(crate) fn runs_a_program(&self) -> bool {
+        let mut users = self.document["users"].as_array().into_iter().flatten();
+        users.any(|own| !(own["user"]["exec"].is_null() && own["user"]["auth-provider"].is_null()))
+    }
+
+    /// `text` with this file's current context added as `USER@CLUSTER`, and that context's name.
+    /// If another server has the name `cluster` there, this one gets a number after it.
+    pub(crate) fn merged_into(
+        &self,
+        text: &str,
+        cluster: &str,
+        user: &str,
+    ) -> Result<(String, String)> {
+        let mut document = match text.trim() {
+            "" => json!({ "apiVersion": "v1", "kind": "Config" }),
+            _ => read_yaml(text)?,
+        };
+        let lists = ["clusters", "users", "contexts"];
+        if !document.is_object()
+            || lists
+                .iter()
+                .any(|key| !(document[key].is_array() || document[key].is_null()))
+        {
+            return Err(invalid("`clusters`, `users` and `contexts` must be lists"));
+        }
+        let is_free = |name: &String| {
+            let mut clusters = document["clusters"].as_array().into_iter().flatten();
+            clusters.all(|own| {
+                own["name"] != *name || own["cluster"]["server"] == self.cluster()["server"]
+            })
+        };
+        let mut names =
+            iter::once(cluster.to_owned()).chain((2..).map(|number| format!("{cluster}-{number}")));
+        let login = self
+            .user
+            .map_or(json!({}), |at| self.document["users"][at]["user"].clone());
+        let mut contexts = self.document["contexts"].as_array().into_iter().flatten();
+        let current = contexts.find(|own| own["name"] == self.document["current-context"]);
+        let namespace = current.map_or(Value::Null, |own| own["context"]["namespace"].clone());
+        let own = self
+            .alone(
+                &names.find(is_free).unwrap_or_default(),
+                user,
+                login,
+                namespace,
+            )
+            .document;
+        for key in lists {
+            let mut entries = document[key].as_array().cloned().unwrap_or_default();
+            match entries
+                .iter_mut()
+                .find(|entry| entry["name"] == own[key][0]["name"])
+            {
+                Some(entry) => *entry = own[key][0].clone(),
+                None => entries.push(own[key][0].clone()),
+            }
+            document[key] = entries.into();
+        }
+        let context = own["current-context"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
+        if document["current-context"]
+            .as_str()
+            .is_none_or(str::is_empty)
+        {
+            document["current-context"] = context.clone().into();
+        }
+        Ok((
+            Self {
+                document,
+                cluster: 0,
+                user: None,
+            }
+            .to_yaml(),
+            context,
+        ))
+    }
+
     pub fn to_yaml(&self) -> String {
         // Scripts pick fields out of a kubeconfig by line, so long values are not folded.
         let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
@@ -121,6 +225,20 @@ impl fmt::Debug for Kubeconfig {
             .field("server", &self.server())
             .finish_non_exhaustive()
     }
+}
+
+fn invalid(cause: &str) -> Error {
+    Error::usage("the kubeconfig is not valid").because(cause)
+}
+
+fn read_yaml(text: &str) -> Result<Value> {
+    if text.len() as u64 > LIMIT {
+        return Err(invalid("it is larger than the limit of 4 MiB"));
+    }
+    serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).map_err(|e| match e.location() {
+        Some(at) => invalid(&format!("bad YAML at line {}", at.line())),
+        None => invalid("bad YAML"),
+    })
 }
 
 fn decode(field: &Value) -> Option<Vec<u8>> {

@@ -2,9 +2,11 @@
 
 mod authority;
 mod certificate;
+mod keyring;
 mod kubeconfig;
 mod names;
 mod pem;
+mod rotation;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -12,6 +14,9 @@ mod token;
 
 pub use authority::{Authority, Pair};
 pub use certificate::Certificate;
+pub(crate) use keyring::{KeyChange, Keyring, Provider};
 pub use kubeconfig::Kubeconfig;
+pub(crate) use rotation::{Pass, Rotation};
+pub(crate) use store::same_keys;
 pub use store::{SHARED, Store, ensure_kubelet_ca};
 pub use token::{Token, random_id};

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use time::OffsetDateTime;
 
-use super::{Authority, Certificate, Pair, authority, pem};
+use super::{Authority, Certificate, KeyChange, Pair, Rotation, authority, pem};
 use crate::error::{Error, Result};
 use crate::local;
 
@@ -33,6 +33,17 @@ const KUBELET_KEY: &str = "kubelet-ca.key";
 #[derive(Clone, Default)]
 pub struct Store {
     files: BTreeMap<String, Vec<u8>>,
+    /// Set only in the keys of a run's view.
+    pub(crate) due: Due,
+}
+
+/// What a run has to do about the cluster's keys.
+#[derive(Clone, Default)]
+pub(crate) struct Due {
+    /// The changes that bring the folder's copy up to date.
+    pub folder: Vec<String>,
+    pub encryption: Option<KeyChange>,
+    pub rotation: Option<Rotation>,
 }
 
 impl Store {
@@ -57,6 +68,15 @@ impl Store {
 
     pub fn files(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.files.iter().map(|(n, bytes)| (n.as_str(), &bytes[..]))
+    }
+
+    /// Takes the files of `other` that this lacks.
+    pub(crate) fn fill_from(&mut self, other: &Self) {
+        for (name, bytes) in &other.files {
+            self.files
+                .entry(name.clone())
+                .or_insert_with(|| bytes.clone());
+        }
     }
 
     /// Checks what the user supplied for a new cluster.
@@ -178,16 +198,25 @@ fn partner(name: &str) -> String {
 
 /// Whether two files, each a name and its content, are about one key.
 fn same_key(one: (&str, &[u8]), other: (&str, &[u8])) -> Result<bool> {
-    let hashes = |(name, bytes): (&str, &[u8])| {
-        match name.rsplit_once('.') {
-            Some((_, "key")) => pem::private_key(bytes).map(|key| vec![pem::key_sha256(&key)]),
-            Some((_, "pub")) => pem::public_key_hashes(bytes),
-            _ => Certificate::parse(bytes).map(|cert| vec![cert.key_sha256]),
-        }
-        .map_err(unusable(name))
-    };
-    let (one, other) = (hashes(one)?, hashes(other)?);
+    let (one, other) = (key_hashes(one)?, key_hashes(other)?);
     Ok(one.iter().any(|hash| other.contains(hash)))
+}
+
+/// Whether two copies of the file `name` have the same keys, however they were saved.
+pub(crate) fn same_keys(name: &str, one: &[u8], other: &[u8]) -> bool {
+    match (key_hashes((name, one)), key_hashes((name, other))) {
+        (Ok(one), Ok(other)) => one == other,
+        _ => pem::clean(one).ok() == pem::clean(other).ok(),
+    }
+}
+
+fn key_hashes((name, bytes): (&str, &[u8])) -> Result<Vec<String>> {
+    match name.rsplit_once('.') {
+        Some((_, "key")) => pem::private_key(bytes).map(|key| vec![pem::key_sha256(&key)]),
+        Some((_, "pub")) => pem::public_key_hashes(bytes),
+        _ => Certificate::parse(bytes).map(|cert| vec![cert.key_sha256]),
+    }
+    .map_err(unusable(name))
 }
 
 fn in_date(cert: &Certificate, now: OffsetDateTime) -> Result<()> {

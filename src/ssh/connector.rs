@@ -9,14 +9,16 @@ use futures::future::{BoxFuture, FutureExt};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
+use super::arguments::Client;
 use super::keys::Keyring;
 use super::login::Login;
 use super::route::{Route, Routes, Via};
 use super::secrets::{Password, Terminal};
 use super::session::Session;
 use super::trust::Trust;
-use super::{Connection, Destination, Forgotten, Options, Prompter, Setback};
-use super::{blocking, dial, spell};
+use super::{
+    Connection, Destination, Forgotten, Learn, Options, Prompter, Setback, blocking, dial, spell,
+};
 use crate::error::{Kind, Result};
 use crate::local::held;
 
@@ -45,6 +47,7 @@ pub(super) struct Shared {
     keepalive: Duration,
     prompter: Arc<dyn Prompter>,
     routes: Routes,
+    client: Client,
     trust: Arc<Trust>,
     keyring: Keyring,
     bastions: Mutex<HashMap<Arc<Route>, Arc<Bastion>>>,
@@ -55,6 +58,11 @@ impl Connector {
     pub fn new(options: Options) -> Self {
         Self(Arc::new(Shared {
             trust: Arc::new(Trust::new(&options)),
+            client: Client {
+                config: options.config.clone(),
+                known_hosts: options.known_hosts.clone(),
+                strict: options.learn == Learn::Strict,
+            },
             terminal: Terminal::new(options.prompter.clone()),
             sudo_password: Password::new("sudo password", options.sudo_password),
             login_password: Password::new("SSH password", options.login_password.clone()),
@@ -87,6 +95,16 @@ impl Connector {
     pub async fn forget_key(&self, to: &Destination) -> Result<Forgotten> {
         let (route, trust) = (self.route(to).await?, self.0.trust.clone());
         blocking(move || trust.forget(&route)).await?
+    }
+
+    /// For OpenSSH's own client, up to and including the host.
+    pub(crate) async fn ssh_arguments(&self, to: &Destination) -> Result<Vec<String>> {
+        let route = self.route(to).await?;
+        Ok([
+            self.0.client.options(&route),
+            vec!["--".to_owned(), route.name.clone()],
+        ]
+        .concat())
     }
 
     pub(super) async fn another_session(&self, route: &Arc<Route>) -> Result<Session> {

@@ -4,6 +4,7 @@
 //! the host, `dial` opens a byte stream, `session` shakes hands while `trust` checks the host's
 //! key, `login` proves who we are, and `sudo` starts the loop in `root_shell`.
 
+mod arguments;
 mod channel;
 mod connection;
 mod connector;
@@ -26,12 +27,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use secrecy::SecretString;
-
 pub use connection::Connection;
 pub use connector::Connector;
 pub use destination::Destination;
 pub use process::Process;
+use secrecy::SecretString;
 
 use crate::error::{Cause, Error, Result};
 

@@ -1,7 +1,6 @@
 //! The byte stream under a session, with what russh lacks: a way to cut it, and a deadline on
 //! writes. russh sends no keepalives while a write is blocked, as in an upload on a dead link.
 
-use crate::local::held;
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -11,6 +10,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+
+use crate::local::held;
 
 const GREETING_LIMIT: usize = 256;
 

@@ -36,7 +36,7 @@ pub(crate) fn are_deployed_by(playbook: &Playbook, filter: &Filter) -> bool {
 /// otherwise those that this folder has never had, since it may be an old copy.
 pub(crate) fn prunes_to_confirm(run: &Run, plan: &addons::Plan) -> Result<Vec<String>> {
     let mut prunes = plan.prunes();
-    if run.policy.prune == Prune::Auto && !prunes.is_empty() {
+    if run.cluster.policy().prune == Prune::Auto && !prunes.is_empty() {
         let seen = Seen::load(&run.cluster.folder)?;
         prunes
             .retain(|own| own.whole && own.added.is_some_and(|at| !seen.had_addon(&own.name, at)));

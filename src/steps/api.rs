@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::diagnosis::explained;
 use crate::config::Role;
 use crate::engine::{BuiltinTask, Cluster, Context, Definition, Resource, Session};
 use crate::error::{Error, Result};
@@ -60,7 +61,7 @@ pub(super) async fn await_own(session: &Session<'_>) -> Result<()> {
         quote(&url)
     );
     let script = Script::new(format!("curl {url}"), body).within(Duration::from_secs(240));
-    session.remote.run(&script).await?;
+    explained(session, session.remote.run(&script)).await?;
     run.api_is_up(session.machine, node, &session.facts).await
 }
 

@@ -4,14 +4,12 @@
 use std::time::Duration;
 
 use super::kubelet::RENEW_DAYS;
-use super::pending;
 use super::reconfigure::{COMPONENTS, Part, Settings};
-use crate::engine::{
-    Action, BuiltinTask, Context, Definition, File, Impact, Problem, Resource, Session,
-};
+use super::{kubelet, pending};
+use crate::engine::{Action, BuiltinTask, Context, Definition, Impact, Problem, Resource, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
-use crate::host::{InForce, STAGED_FUNCTIONS, Script, etcd};
+use crate::host::{InForce, Record, STAGED_FUNCTIONS, Script, etcd};
 use crate::pki::Certificate;
 use crate::shell::emit;
 use crate::template::to_yaml;
@@ -30,12 +28,11 @@ pub(super) const STEPS: &[Definition] = &[
     .impact(Impact::Restart),
 ];
 
-const FUNCTIONS: &str = include_str!("certificates.sh");
+pub(super) const FUNCTIONS: &str = include_str!("certificates.sh");
 /// Marks a host whose kubelet has yet to get its new certificate, and restart.
 pub const UNFINISHED: &str = "certificates";
 /// Likewise for the static pods.
 const PODS_UNFINISHED: &str = "certificates-pods";
-const CLIENT_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 const CA_WARNING_DAYS: i64 = 180;
 
 struct Due {
@@ -87,14 +84,7 @@ fn renew(context: &Context) -> Result<Vec<Resource>> {
     let script = Script::line(mark(UNFINISHED).trim());
     resources.push(Action::new(summary, script).into());
     if let Some(why) = due.kubeadm {
-        // Renewal keeps each certificate's names. Of the settings it takes only the lifetime.
-        let mut documents = Settings::wanted(context).for_phases(context);
-        documents[1]["kubernetesVersion"] = format!("v{}", record.kubernetes).into();
-        let body = format!(
-            "{STAGED_FUNCTIONS}\n{FUNCTIONS}\n{}{} | boot_renew_certificates",
-            mark(PODS_UNFINISHED),
-            emit(to_yaml(&documents[..2])),
-        );
+        let body = mark(PODS_UNFINISHED) + &renew_with_kubeadm(context, record);
         let script = Script::new("kubeadm certs renew all", body);
         let summary = format!("renew kubeadm's certificates ({why})");
         resources.push(Action::new(summary, script.detached(Duration::from_secs(300))).into());
@@ -103,10 +93,21 @@ fn renew(context: &Context) -> Result<Vec<Resource>> {
     Ok(resources)
 }
 
+/// Shell that has kubeadm issue its certificates again. Each keeps its names, so of the settings
+/// only the lifetime counts.
+pub(super) fn renew_with_kubeadm(context: &Context, record: &Record) -> String {
+    let mut documents = Settings::wanted(context).for_phases(context);
+    documents[1]["kubernetesVersion"] = format!("v{}", record.kubernetes).into();
+    format!(
+        "{STAGED_FUNCTIONS}\n{FUNCTIONS}\n{} | boot_renew_certificates\n",
+        emit(to_yaml(&documents[..2]))
+    )
+}
+
 fn ca_warning(context: &Context) -> Option<Problem> {
     let ca = context.facts.ca.as_ref().filter(|_| context.duties.lead)?;
     let message = format!("the cluster's CA expires on {}", ca.not_after.date());
-    let fix = "boot does not renew a CA; see docs/certificates.md";
+    let fix = "replace it with `boot cert rotate`";
     (ca.days_left(context.view.now) < CA_WARNING_DAYS)
         .then(|| Problem::warning("CAExpires", message, fix))
 }
@@ -151,17 +152,8 @@ impl BuiltinTask for IssueClient {
             Error::failed("boot does not have the key of the cluster's CA")
                 .with_hint("remove the node and join it again")
         })?;
-        let user = format!("system:node:{}", session.node.name);
-        let pair = authority.issue_client(&user, &["system:nodes"], CLIENT_LIFETIME)?;
-        let path = "/var/lib/kubelet/pki/kubelet-client-boot.pem";
-        let file = File::new(path, pair.cert + &pair.key).secret();
-        // The kubelet replaces the link when it next renews.
-        let body = format!(
-            "{}ln -sfT {path} {}",
-            file.restarts("kubelet").script(),
-            InForce::KUBELET_CLIENT
-        );
-        let script = Script::new(format!("write {path}"), body);
+        let body = kubelet::write_client_pair(&authority, session.node)?;
+        let script = Script::new(format!("write {}", InForce::KUBELET_CLIENT), body);
         session.remote.run(&script).await
     }
 }

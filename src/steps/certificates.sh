@@ -6,8 +6,19 @@ boot_renew_certificates() (
     config=$boot_run/kubeadm.yaml
     boot_write "$config" 600
     trap 'rm -f "$config"' EXIT
-    boot_staged /etc/kubernetes kubeadm certs renew all --config "$config"
+    # shellcheck disable=SC2016
+    boot_staged /etc/kubernetes sh -ec 'kubeadm certs renew all --config "$0"; eval "$1"' "$config" "$boot_send_cross_signed"
 )
+
+# After a rotation, pods that have not restarted know only the old CA. They accept an API server that
+# sends the new CA signed by the old, but kubeadm writes the server's own certificate alone.
+# shellcheck disable=SC2016
+boot_send_cross_signed='pki=/etc/kubernetes/pki
+if [ -s $pki/ca-cross-signed.pem ] && [ "$(grep -c BEGIN $pki/apiserver.crt)" = 1 ]; then
+    cp -p $pki/apiserver.crt $pki/.boot-new
+    cat $pki/ca-cross-signed.pem >>$pki/.boot-new
+    mv $pki/.boot-new $pki/apiserver.crt
+fi'
 
 # boot_reread_certificates POD...: follows components.sh and gateway.sh.
 boot_reread_certificates() {

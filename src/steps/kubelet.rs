@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::kubeadm::documents;
-use super::{adopted, certificates, node_name, reconfigure};
+use super::{adopted, certificates, hardening, node_name, reconfigure};
 use crate::engine::{
-    Action, BuiltinTask, Context, Definition, File, Resource, Session, Unit, UnitGoal,
+    Action, BuiltinTask, Context, Definition, File, Node, Resource, Session, Unit, UnitGoal,
 };
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::{PKI_FOLDER, Script};
-use crate::pki::Certificate;
+use crate::pki::{Authority, Certificate, Pair};
 use crate::template;
 
 pub(super) const STEPS: &[Definition] = &[
@@ -54,8 +54,11 @@ fn root_certificate(context: &Context) -> Result<Vec<Resource>> {
     let files = names
         .filter(|_| context.config.kubelet_ca)
         .filter_map(|name| {
-            let file =
-                File::new(format!("{PKI_FOLDER}/{name}"), context.view.pki.get(name)?).secret();
+            let file = File {
+                // The host has the old CA beside the new one, and the view only the one that signs.
+                keep_existing: context.facts.is_member() && context.view.is_rotating(),
+                ..File::new(format!("{PKI_FOLDER}/{name}"), context.view.pki.get(name)?).secret()
+            };
             Some(if name == "kubelet-ca.crt" {
                 file.mode(0o644)
             } else {
@@ -74,15 +77,7 @@ fn server_certificate(context: &Context) -> Result<Vec<Resource>> {
     let Some(ca) = ca.map(Certificate::parse).transpose()? else {
         return Ok(Vec::new());
     };
-    let addresses = context
-        .node
-        .addresses()
-        .into_iter()
-        .map(|address| address.to_string());
-    let names: Vec<String> = [context.node.name.clone()]
-        .into_iter()
-        .chain(addresses)
-        .collect();
+    let names = serving_names(context.node);
     let why = match &context.facts.kubelet_cert {
         None => "",
         Some(_) if !context.facts.exists(KEY) => " (its key is missing)",
@@ -96,11 +91,10 @@ fn server_certificate(context: &Context) -> Result<Vec<Resource>> {
         Some(_) if context.facts.owes(certificates::UNFINISHED) => " (it is being renewed)",
         Some(_) => return Ok(Vec::new()),
     };
-    Ok(vec![Resource::task(Issue { names, why })])
+    Ok(vec![Resource::task(Issue { why })])
 }
 
 struct Issue {
-    names: Vec<String>,
     why: &'static str,
 }
 
@@ -116,14 +110,7 @@ impl BuiltinTask for Issue {
     async fn run(&self, session: &Session<'_>) -> Result<()> {
         let authority = session.run.view().pki.authority("kubelet-ca")?;
         let authority = authority.ok_or_else(|| Error::failed("the kubelet CA has no key"))?;
-        let pair = authority.issue_server(&session.node.name, &self.names, LIFETIME)?;
-        let key = File::new(KEY, pair.key).secret().restarts("kubelet");
-        // The certificate goes first and comes back last, so that a look never trusts half a pair.
-        let body = format!(
-            "rm -f {CERTIFICATE}\n{}{}",
-            key.script(),
-            File::new(CERTIFICATE, pair.cert).script()
-        );
+        let body = write_serving_pair(&authority, session.node)?;
         session
             .remote
             .run(&Script::new(
@@ -134,6 +121,55 @@ impl BuiltinTask for Issue {
     }
 }
 
+fn serving_names(node: &Node) -> Vec<String> {
+    let addresses = node
+        .addresses()
+        .into_iter()
+        .map(|address| address.to_string());
+    [node.name.clone()].into_iter().chain(addresses).collect()
+}
+
+/// Shell that gives the kubelet a new serving certificate, and owes it a restart.
+pub(super) fn write_serving_pair(authority: &Authority, node: &Node) -> Result<String> {
+    let pair = authority.issue_server(&node.name, &serving_names(node), LIFETIME)?;
+    let key = File::new(KEY, pair.key).secret().restarts("kubelet");
+    // The certificate goes first and comes back last, so that a look never trusts half a pair.
+    Ok(format!(
+        "rm -f {CERTIFICATE}\n{}{}",
+        key.script(),
+        File::new(CERTIFICATE, pair.cert).script()
+    ))
+}
+
+/// Likewise for its client certificate.
+pub(super) fn write_client_pair(authority: &Authority, node: &Node) -> Result<String> {
+    let pair = authority.issue_client(
+        &format!("system:node:{}", node.name),
+        &["system:nodes"],
+        LIFETIME,
+    )?;
+    Ok(write_current("client", pair))
+}
+
+/// Likewise for a kubelet that gets its serving certificate from the cluster, by `serverTLSBootstrap`.
+pub(super) fn write_requested_pair(authority: &Authority, node: &Node) -> Result<String> {
+    let name = format!("system:node:{}", node.name);
+    Ok(write_current(
+        "server",
+        authority.issue_server(&name, &serving_names(node), LIFETIME)?,
+    ))
+}
+
+/// The kubelet replaces the link when it next renews.
+fn write_current(kind: &str, pair: Pair) -> String {
+    let stem = format!("/var/lib/kubelet/pki/kubelet-{kind}");
+    let file = File::new(format!("{stem}-boot.pem"), pair.cert + &pair.key).secret();
+    format!(
+        "{}ln -sfT {stem}-boot.pem {stem}-current.pem\n",
+        file.restarts("kubelet").script()
+    )
+}
+
 fn configure(context: &Context) -> Result<Vec<Resource>> {
     let (facts, patch) = (context.facts, patch_file(context));
     if adopted::is_as_found(context) {
@@ -141,10 +177,15 @@ fn configure(context: &Context) -> Result<Vec<Resource>> {
             facts.claimed.contains(&patch.path).then(|| patch.into()),
         ));
     }
-    let mut files = vec![File::new(
-        UNIT,
-        template::builtin("host/kubelet.service", &json!({}))?,
-    )];
+    let mut files = vec![
+        File::new(UNIT, template::builtin("host/kubelet.service", &json!({}))?).mode(
+            if hardening::is_on(context) {
+                0o600
+            } else {
+                0o644
+            },
+        ),
+    ];
     if adopted::was_adopted(facts) {
         let text = "# Written by boot. It hides the drop-in of kubeadm's package, which starts /usr/bin/kubelet.\n";
         files.push(File::new(format!("{UNIT}.d/10-kubeadm.conf"), text));

@@ -13,6 +13,7 @@ mod files;
 mod firewall;
 #[cfg(test)]
 mod fixture;
+mod hardening;
 mod hooks;
 mod hosted;
 mod images;
@@ -33,6 +34,8 @@ pub(crate) mod reboot;
 pub mod reconfigure;
 pub(crate) mod removal;
 pub(crate) mod restore;
+pub(crate) mod rotation;
+pub(crate) mod secrets;
 mod selinux;
 mod supplied;
 mod swap;
@@ -42,10 +45,13 @@ mod vip;
 pub use by_host::Playbooks;
 pub use files::render_user_file;
 pub use hosted::pending_requests;
+pub(crate) use network::FUNCTIONS as NETWORK_FUNCTIONS;
+pub(crate) use pki::changes_only_the_folder;
 pub use pki::fetch_admin_conf;
 pub use vip::settings as vip_settings;
 
 use crate::engine::{Context, Definition, Download};
+use crate::host::Facts;
 use crate::release::{Arch, Artifact};
 
 /// The steps that are declared from one host's facts, apart from those of a reboot.
@@ -59,6 +65,7 @@ fn all() -> Vec<Definition> {
         drain::STEPS,
         files::STEPS,
         firewall::STEPS,
+        hardening::STEPS,
         hooks::STEPS,
         hosted::STEPS,
         images::STEPS,
@@ -73,6 +80,8 @@ fn all() -> Vec<Definition> {
         packages::STEPS,
         pki::STEPS,
         preflight::DEFINITIONS,
+        rotation::STEPS,
+        secrets::STEPS,
         selinux::STEPS,
         swap::STEPS,
         reconfigure::DEFINITIONS,
@@ -88,6 +97,11 @@ pub fn may_disrupt(context: &Context) -> bool {
     let steps = renewal.chain(reconfigure::STEPS).chain(upgrade::STEPS);
     let mut declared = steps.map(|step| step.declare(context));
     declared.any(|resources| resources.is_ok_and(|resources| !resources.is_empty()))
+}
+
+/// Whether an upgrade, a reboot or a change of settings was cut short on the host.
+pub(crate) fn is_in_mid_change(facts: &Facts) -> bool {
+    facts.owes(upgrade::UNFINISHED) || facts.owes(reconfigure::UNFINISHED)
 }
 
 /// The pinned version of `artifact` for this host.

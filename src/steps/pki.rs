@@ -1,12 +1,13 @@
 //! The cluster's keys, on their way between the folder and the control planes.
 
 use super::kubelet::RENEW_DAYS;
-use crate::engine::{BuiltinTask, Cluster, Context, Definition, File, Resource, Session};
+use crate::config::{KeyFolder, Lock};
+use crate::engine::{BuiltinTask, Cluster, Context, Definition, File, Resource, Run, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
-use crate::host::{PKI_FOLDER, Remote, Script};
+use crate::host::{PKI_FOLDER, Remote, Script, etcd, read_keyring, read_pki};
 use crate::local;
-use crate::pki::{Kubeconfig, SHARED};
+use crate::pki::{Certificate, Keyring, Kubeconfig, SHARED};
 
 pub(super) const STEPS: &[Definition] = &[
     Definition::new(
@@ -15,11 +16,18 @@ pub(super) const STEPS: &[Definition] = &[
         upload,
     ),
     Definition::new(
-        "pki.download",
+        DOWNLOAD,
         "Saves `pki/` and `admin.conf` in the cluster folder",
         download,
     ),
 ];
+
+const DOWNLOAD: &str = "pki.download";
+
+/// Such a step is no drift of the cluster, since any fresh clone of the folder has it.
+pub(crate) fn changes_only_the_folder(step: &str) -> bool {
+    step == DOWNLOAD
+}
 
 fn kubeadm_files() -> impl Iterator<Item = &'static str> {
     SHARED
@@ -54,55 +62,66 @@ fn download(context: &Context) -> Result<Vec<Resource>> {
     if !context.duties.courier || context.config.kubeconfig.is_some() {
         return Ok(Vec::new());
     }
-    let expected = |name: &&str| {
-        view.pki.get(name).is_some()
-            || context.duties.founder && kubeadm_files().any(|n| n == *name)
-    };
-    let missing = SHARED
-        .into_iter()
-        .filter(expected)
-        .filter(|name| view.saved_pki.get(name).is_none());
-    let task = Download {
-        missing: missing.collect(),
-        admin: view
-            .saved_admin
-            .as_ref()
-            .is_none_or(|admin| admin.days_left(view.now) < RENEW_DAYS),
-    };
-    let needed = task.admin || !task.missing.is_empty();
-    Ok(needed.then(|| Resource::task(task)).into_iter().collect())
+    let storage = &context.cluster.policy().keys;
+    let mut changes = view.pki.due.folder.clone();
+    let changes_key =
+        (view.pki.due.encryption.as_ref()).is_some_and(|own| own.possible && !own.is_done());
+    if !storage.unsaved && (context.duties.founder || changes_key) && changes.is_empty() {
+        changes.push("save the cluster's keys in pki/".to_owned());
+    }
+    let is_old = |admin: &Certificate| admin.days_left(view.now) < RENEW_DAYS;
+    let admin = storage.is_plain() && view.saved_admin.as_ref().is_none_or(is_old);
+    changes.extend(admin.then(|| "save admin.conf".to_owned()));
+    Ok(Vec::from_iter(
+        (!changes.is_empty()).then(|| Resource::task(Download { changes, admin })),
+    ))
 }
 
 struct Download {
-    missing: Vec<&'static str>,
+    changes: Vec<String>,
     admin: bool,
 }
 
 impl BuiltinTask for Download {
     fn changes(&self) -> Vec<Change> {
-        let pki = (!self.missing.is_empty())
-            .then(|| format!("save in pki/: {}", self.missing.join(", ")));
-        let admin = self.admin.then(|| "save admin.conf".to_owned());
-        pki.into_iter().chain(admin).map(Change::new).collect()
+        self.changes.iter().map(Change::new).collect()
     }
 
     async fn run(&self, session: &Session<'_>) -> Result<()> {
-        let (run, folder) = (session.run, &session.run.cluster.folder);
-        let source = run.api.machine().await?.remote().await?;
-        folder.ensure_gitignore()?;
-        run.view().pki.save(&folder.pki())?;
-        run.update_view(|view| view.saved_pki = view.pki.clone());
-        if !self.admin {
-            return Ok(());
-        }
-        let kubeconfig = fetch_admin_conf(&run.cluster, &source).await?;
-        let admin = kubeconfig.client_certificate();
-        let admin = admin
-            .ok_or_else(|| Error::failed("the control plane's admin.conf has no certificate"))?;
-        local::write(&folder.admin_conf(), kubeconfig.to_yaml(), 0o600)?;
-        run.update_view(|view| view.saved_admin = Some(admin));
-        Ok(())
+        let source = session.run.api.machine().await?.remote().await?;
+        save_keys(session.run, &source, self.admin).await
     }
+}
+
+/// Brings the folder up to the keys that the control plane `source` has now.
+pub(super) async fn save_keys(run: &Run, source: &Remote, with_admin: bool) -> Result<()> {
+    let (folder, mut keys) = (&run.cluster.folder, read_pki(source).await?);
+    keys.fill_from(&run.view().pki);
+    // The lock goes first, since it is what lets a later run accept keys from either side of a rotation.
+    if let Some(ca) = keys.ca() {
+        Lock::edit(folder, |lock| {
+            lock.pin_ca(&ca.key_sha256);
+            Ok(())
+        })?;
+    }
+    if let Some(keyring) = read_keyring(source).await? {
+        keys.insert(Keyring::NAME, keyring.to_yaml().into());
+    }
+    let aside = folder
+        .backups()
+        .join(format!("replaced-{}", etcd::timestamp()));
+    KeyFolder(folder).save(&keys, &aside).await?;
+    run.update_view(|view| view.pki.due.folder.clear());
+    if !with_admin || !folder.policy().keys.is_plain() {
+        return Ok(());
+    }
+    let kubeconfig = fetch_admin_conf(&run.cluster, source).await?;
+    let admin = kubeconfig.client_certificate();
+    let admin =
+        admin.ok_or_else(|| Error::failed("the control plane's admin.conf has no certificate"))?;
+    local::write(&folder.admin_conf(), kubeconfig.to_yaml(), 0o600)?;
+    run.update_view(|view| view.saved_admin = Some(admin));
+    Ok(())
 }
 
 /// A control plane's `admin.conf`, made to work from the workstation.

@@ -42,6 +42,18 @@ pub(crate) fn reboot(choice: reboot::Choice) -> Result<Playbook> {
     built_in!("reboot", &[super::all(), reboot::steps(choice)].concat())
 }
 
+pub(crate) fn rotate_key() -> Result<Playbook> {
+    built_in!("rotate-key", &super::all())
+}
+
+pub(crate) fn rotate_cas(keep_old: bool) -> Result<Playbook> {
+    let mut playbook = built_in!("rotate-cas", &super::all())?;
+    playbook
+        .phases
+        .retain(|phase| !(keep_old && phase.name == "drop"));
+    Ok(playbook)
+}
+
 pub(crate) fn adopt() -> Result<Playbook> {
     built_in!("adopt", adopted::STEPS)
 }
@@ -72,6 +84,8 @@ pub(crate) fn others() -> Result<Vec<Playbook>> {
     let all = [
         renew(),
         reboot,
+        rotate_key(),
+        rotate_cas(false),
         remove(),
         reset_node(),
         reset_cluster(),

@@ -117,7 +117,10 @@ fn remove_notes() -> String {
 
 /// Shell that succeeds when the distribution asks for no reboot.
 fn not_required() -> String {
-    format!("{}\n! boot_reboot_is_due", include_str!("reboot.sh"))
+    format!(
+        "{}\n! boot_reboot_is_due",
+        include_str!("../host/sh/reboot_due.sh")
+    )
 }
 
 /// With `if_required`, a host that is not marked yet does this only if it needs a reboot.

@@ -18,15 +18,14 @@ mod registry;
 mod retry;
 mod web;
 
-use semver::Version;
-use tokio::sync::{Semaphore, SemaphorePermit};
-
 pub use blob::{Blob, Stream};
 pub use bundle::Bundle;
 pub use create::{Created, create};
 pub use gather::{Gatherer, Origins, newest_patch};
 pub use image::{Image, Reference};
 pub use needs::Needs;
+use semver::Version;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::charts::Charts;
 use crate::addons::Addon;

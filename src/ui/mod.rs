@@ -23,16 +23,17 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use secrecy::SecretString;
-use serde::Serialize;
-
-use crate::event::{Event, Sink};
-use crate::local::held;
+pub(crate) use hosts::list as host_list;
 use human::Human;
 use log::Log;
 use screen::Screen;
+use secrecy::SecretString;
+use serde::Serialize;
 pub use text::{count, table};
 use throttle::Throttle;
+
+use crate::event::{Event, Sink};
+use crate::local::held;
 
 const FRAME: Duration = Duration::from_millis(100);
 

@@ -193,3 +193,66 @@ fn an_empty_variable_is_not_a_files_content() {
         ran.exits(2).says("the environment variable KEYS is empty");
     }
 }
+
+#[test]
+fn a_mistyped_command_suggests_nothing_that_destroys() {
+    let folder = folder_with("");
+    for typed in [
+        "node restart",
+        "node rest",
+        "node remov",
+        "node move",
+        "cluster rest",
+        "etcd restart",
+        "restore",
+        "reset",
+    ] {
+        let said = boot(folder.path(), typed).exits(2).text();
+        let tips = said.lines().filter(|line| line.contains("tip:"));
+        for word in ["'reset'", "'remove'", "'restore'"] {
+            assert!(
+                !tips
+                    .clone()
+                    .any(|tip| tip.contains(word) && !typed.contains(word.trim_matches('\''))),
+                "{said}"
+            );
+        }
+    }
+    boot(folder.path(), "node jion").exits(2).says("'join'");
+}
+
+#[test]
+fn a_plan_without_commands_refuses_what_would_run_one() {
+    let host = format!(
+        "[[hosts]]\ntarget = '{}'\nrole = 'control-plane'",
+        closed_port()
+    );
+    let login = "current-context: a\ncontexts: [{name: a, context: {cluster: a, user: a}}]\n\
+                 clusters: [{name: a, cluster: {server: 'https://127.0.0.1:1'}}]\n\
+                 users: [{name: a, user: {exec: {command: touch, args: [ran]}}}]";
+    let elsewhere = folder_with("");
+    for (settings, content) in [
+        (
+            "[ssh]\nconfig = 'own'".to_owned(),
+            "Match exec \"touch ran\"",
+        ),
+        (
+            "[[files]]\npath = '/a'\nfrom = { secret = 'a/b', key = 'c', kubeconfig = 'own' }"
+                .to_owned(),
+            login,
+        ),
+        (
+            format!(
+                "[[files]]\npath = '/a'\nfrom.file = '{}/cluster.toml'",
+                elsewhere.path().display()
+            ),
+            "",
+        ),
+    ] {
+        let folder = folder_with(&format!("{settings}\n{host}"));
+        fs::write(folder.path().join("own"), content).unwrap();
+        boot(folder.path(), "plan --no-exec")
+            .exits(2)
+            .says("--no-exec cannot use");
+    }
+}

@@ -79,6 +79,58 @@ impl Lab {
         ran
     }
 
+    /// Runs boot in another copy of the folder, as a teammate would.
+    pub fn boot_in(&self, folder: &Path, arguments: &str) -> Ran {
+        command(folder, arguments).output().unwrap().into()
+    }
+
+    /// Copies the folder to a place that is removed with the lab. `leaving_out` names what to skip.
+    pub fn copy(&self, name: &str, leaving_out: &[&str]) -> PathBuf {
+        let copy = self.folder.with_extension(name);
+        Ran::from(
+            Command::new("cp")
+                .arg("-a")
+                .args([&self.folder, &copy])
+                .output()
+                .unwrap(),
+        )
+        .ok();
+        let mut remove = Command::new("rm");
+        Ran::from(
+            remove
+                .arg("-rf")
+                .args(leaving_out)
+                .current_dir(&copy)
+                .output()
+                .unwrap(),
+        )
+        .ok();
+        copy
+    }
+
+    /// kubectl on `host`, with the text of a kubeconfig.
+    pub fn kubectl_as(&self, host: &str, kubeconfig: &str, arguments: &str) -> Ran {
+        let write = format!("{} >/root/own.conf", boot::shell::emit(kubeconfig));
+        self.try_sh(
+            host,
+            &format!("{write}; kubectl --kubeconfig /root/own.conf {arguments}"),
+        )
+    }
+
+    /// Fails if boot's logs or `said` hold a line of one of these files on `host`.
+    #[track_caller]
+    pub fn assert_never_shown(&self, host: &str, files: &str, said: &str) {
+        let text = self.logs() + said;
+        let words = self.sh(
+            host,
+            &format!("cat {files} | grep -oE '[A-Za-z0-9+/=]{{40,}}'"),
+        );
+        for word in words.lines() {
+            assert!(!text.contains(word), "a key is in the output");
+        }
+        assert!(!text.contains("PRIVATE KEY"));
+    }
+
     pub fn json(&self, arguments: &str) -> Ran {
         self.boot(&format!("{arguments} --output json"))
     }

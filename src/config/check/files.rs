@@ -31,7 +31,7 @@ pub fn convert(
                 .at("path")
                 .error(format!("{} is listed twice for the same hosts", file.path))
                 .with_hint(format!(
-                    "it is also on line {}: keep one, or part them with `roles` or `hosts`",
+                    "it is also on line {}: keep one, or part them with `roles`, `hosts` or `pools`",
                     at.at(other).at("path").line()
                 )));
         }
@@ -80,7 +80,7 @@ fn file(entry: shape::File, at: &At, folder: &Folder) -> Result<FileEntry> {
         encoding: entry.encoding,
         template: entry.template,
         secret: secret || mode & 0o004 == 0,
-        selector: selector(entry.roles, entry.hosts, at)?,
+        selector: selector(entry.roles, entry.hosts, entry.pools, entry.labels, at)?,
         restart: entry.restart.each(&at.at("restart"), unit)?,
         source,
     })

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use super::passthrough::Kind;
 use super::{network, optional, path};
 use crate::config::document::At;
-use crate::config::lenient::List;
+use crate::config::lenient::{List, Scalar};
 use crate::config::range::{self, HOST_LIMIT};
+use crate::config::select::POOL_LABEL;
 use crate::config::{Folder, Host, Network, Selector, Ssh, Taint, Target, names, shape, target};
 use crate::error::{Error, Result};
 
@@ -19,9 +20,9 @@ pub fn convert<'a>(
     network: &Network,
 ) -> Result<Vec<(Host, At<'a>)>> {
     let (mut hosts, mut copied) = (Vec::new(), 0);
-    for (index, entry) in entries.into_iter().enumerate() {
+    for (index, mut entry) in entries.into_iter().enumerate() {
         let at = root.at("hosts").at(index);
-        let targets = at.at("target").check(targets(&entry.target))?;
+        let targets = targets(std::mem::take(&mut entry.target), &at.at("target"))?;
         if hosts.len() + targets.len() > HOST_LIMIT {
             return Err(at.at("target").blame(range::too_many()));
         }
@@ -62,11 +63,22 @@ fn size(host: &Host) -> usize {
     all.to_string().len()
 }
 
-fn targets(pattern: &str) -> Result<Vec<Target>> {
-    range::expand(pattern)?
-        .iter()
-        .map(|text| text.parse())
-        .collect()
+fn targets(patterns: List, at: &At) -> Result<Vec<Target>> {
+    let mut all: Vec<Target> = Vec::new();
+    for (index, pattern) in patterns.0.iter().enumerate() {
+        for text in at.at(index).check(range::expand(pattern))? {
+            all.push(at.at(index).check(text.parse())?);
+        }
+        if all.len() > HOST_LIMIT {
+            return Err(at.blame(range::too_many()));
+        }
+    }
+    match all.is_empty() {
+        true => Err(at
+            .error("the list of targets is empty")
+            .with_hint("remove the entry")),
+        false => Ok(all),
+    }
 }
 
 /// All of an entry but its target.
@@ -97,6 +109,9 @@ fn settings(entry: shape::Host, at: &At, folder: &Folder, network: &Network) -> 
             .at(&key)
             .check(names::check_pair(&key, &value.0, "label"))?;
         labels.insert(key, value.0);
+    }
+    if let Some(pool) = optional(entry.pool, at, "pool", pool)? {
+        labels.insert(POOL_LABEL.to_owned(), pool);
     }
     let taints: Vec<Taint> = entry.taints.each(&at.at("taints"), |text| text.parse())?;
     let mut seen = HashMap::new();
@@ -159,8 +174,18 @@ fn check_unique(hosts: &[(Host, At)], ssh: &Ssh) -> Result<()> {
     Ok(())
 }
 
-/// The `roles` and `hosts` keys of the table at `at`.
-pub fn selector(roles: List, hosts: List, at: &At) -> Result<Selector> {
+fn pool(text: &str) -> Result<String> {
+    names::name(text, "pool")
+}
+
+/// The keys of the table at `at` that choose hosts.
+pub fn selector(
+    roles: List,
+    hosts: List,
+    pools: List,
+    labels: BTreeMap<String, Scalar>,
+    at: &At,
+) -> Result<Selector> {
     let glob = |text: String| match names::is_made_of(text.trim(), "-_.:*?[]") {
         true => range::expand(text.trim()).map(|_| text.trim().to_ascii_lowercase()),
         false => Err(
@@ -168,8 +193,18 @@ pub fn selector(roles: List, hosts: List, at: &At) -> Result<Selector> {
                 .with_hint("list names and globs one by one: [\"cp1\", \"w*\"]"),
         ),
     };
+    let mut hosts = hosts.each(&at.at("hosts"), glob)?;
+    hosts.extend(pools.each(&at.at("pools"), |name| {
+        Ok(format!("{POOL_LABEL}={}", pool(&name)?))
+    })?);
+    for (key, Scalar(value)) in labels {
+        at.at("labels")
+            .at(&key)
+            .check(names::check_pair(&key, &value, "label"))?;
+        hosts.push(format!("{key}={value}"));
+    }
     Ok(Selector {
         roles: roles.each(&at.at("roles"), |text| text.parse())?,
-        hosts: hosts.each(&at.at("hosts"), glob)?,
+        hosts,
     })
 }

@@ -4,6 +4,7 @@ mod files;
 mod hosts;
 mod network;
 mod passthrough;
+pub(super) mod security;
 mod settings;
 
 use std::path::PathBuf;
@@ -11,13 +12,13 @@ use std::time::Duration;
 
 pub(super) use hosts::selector;
 pub(super) use network::address;
+use passthrough::Kind;
 pub(super) use settings::duration;
 
 use super::document::{At, Document, SIZE_LIMIT};
 use super::{Cni, Config, Folder, Hooks, Kubeadm, Role, Runtime, RuntimeChoice, names, shape};
 use crate::error::{Error, Result};
 use crate::{local, release};
-use passthrough::Kind;
 
 /// kubeadm's own default. It does not follow the folder, whose name differs between checkouts.
 pub(super) const DEFAULT_NAME: &str = "kubernetes";
@@ -85,7 +86,7 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
     let (hooks, kubeadm) = (root.at("hooks"), root.at("kubeadm"));
     let drain = file.drain_timeout.map(|limit| limit.0);
     let window = file.max_unavailable.map(|window| window.0);
-    Ok(Config {
+    let mut config = Config {
         name: optional(file.name, root, "name", |name| names::name(name, "cluster"))?
             .unwrap_or_else(|| DEFAULT_NAME.to_owned()),
         kubernetes: file.kubernetes.unwrap_or_default(),
@@ -141,7 +142,9 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
         ssh,
         network,
         hosts,
-    })
+    };
+    security::expand(file.security, &root.at("security"), folder, &mut config)?;
+    Ok(config)
 }
 
 fn check_version(config: &Config, root: &At) -> Result<()> {

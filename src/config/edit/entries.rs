@@ -54,15 +54,33 @@ pub fn push(document: &mut DocumentMut, mut entry: Table) {
 /// Gives the host at `index` an entry of its own, and returns that entry's position.
 pub fn isolate(document: &mut DocumentMut, index: usize) -> Result<usize> {
     let (position, patterns, own) = split(document, index)?;
-    spread(document, position, &patterns);
-    Ok(position + own)
+    let targets = match is_list(document, position) {
+        true => Vec::from_iter(
+            [&patterns[..own], &patterns[own..=own], &patterns[own + 1..]]
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .map(Value::from_iter),
+        ),
+        false => patterns.iter().map(Value::from).collect(),
+    };
+    let before = if is_list(document, position) {
+        own.min(1)
+    } else {
+        own
+    };
+    spread(document, position, targets);
+    Ok(position + before)
 }
 
 pub fn remove(document: &mut DocumentMut, index: usize) -> Result<()> {
     let (position, mut patterns, own) = split(document, index)?;
     patterns.remove(own);
     if !patterns.is_empty() {
-        spread(document, position, &patterns);
+        let targets = match is_list(document, position) {
+            true => vec![Value::from_iter(patterns)],
+            false => patterns.iter().map(Value::from).collect(),
+        };
+        spread(document, position, targets);
         return Ok(());
     }
     match &mut document["hosts"] {
@@ -76,24 +94,37 @@ pub fn remove(document: &mut DocumentMut, index: usize) -> Result<()> {
     Ok(())
 }
 
-/// The position of the entry that holds the host at `index`, and that entry's target split around it.
+fn is_list(document: &DocumentMut, position: usize) -> bool {
+    document["hosts"][position]["target"].is_array()
+}
+
+/// The position of the entry that holds the host at `index`, that entry's targets split around the
+/// host, and the host's place among them.
 fn split(document: &DocumentMut, mut index: usize) -> Result<(usize, Vec<String>, usize)> {
     let mut position = 0;
     loop {
-        let target = document["hosts"][position]["target"]
-            .as_str()
-            .unwrap_or_default();
-        let count = range::expand(target)?.len();
-        if index < count {
-            let (patterns, own) = range::isolate(target, index)?;
-            return Ok((position, patterns, own));
+        let target = &document["hosts"][position]["target"];
+        let listed = target
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
+        let mut all: Vec<String> = listed.chain(target.as_str()).map(str::to_owned).collect();
+        for at in 0..all.len() {
+            let count = range::expand(&all[at])?.len();
+            if index < count {
+                let (patterns, own) = range::isolate(&all[at], index)?;
+                all.splice(at..=at, patterns);
+                return Ok((position, all, at + own));
+            }
+            index -= count;
         }
-        (position, index) = (position + 1, index - count);
+        position += 1;
     }
 }
 
 /// Turns one entry into as many as there are `targets`, alike in all else.
-fn spread(document: &mut DocumentMut, position: usize, targets: &[String]) {
+fn spread(document: &mut DocumentMut, position: usize, targets: Vec<Value>) {
     for _ in 1..targets.len() {
         let mut copy = document["hosts"][position].clone();
         // A table with no position is written right after the one before it.
@@ -109,10 +140,10 @@ fn spread(document: &mut DocumentMut, position: usize, targets: &[String]) {
             _ => {}
         }
     }
-    for (offset, target) in targets.iter().enumerate() {
+    for (offset, target) in targets.into_iter().enumerate() {
         let entry = get(document, position + offset);
-        if entry.get("target").and_then(Item::as_str) != Some(target) {
-            set(entry, "target", target.into());
+        if target.is_array() || entry.get("target").and_then(Item::as_str) != target.as_str() {
+            set(entry, "target", target);
         }
     }
 }

@@ -37,6 +37,12 @@ const SCHEDULING: &str = "
 # schedule_on_control_plane = true    # for a cluster without workers
 ";
 
+const SECURITY: &str = r#"
+[security]                            # `boot security report` checks the running cluster
+encrypt_secrets = true
+hardening = "cis"
+"#;
+
 const SSH: &str = r#"
 [ssh]                                 # your ssh_config and agent apply too
 # user = "ops"
@@ -101,6 +107,7 @@ pub fn starter_text(folder: &Folder, starter: &Starter) -> String {
             own && starter.vip.is_none() && starter.endpoint.is_none(),
         ),
         (SCHEDULING, own),
+        (SECURITY, own),
         (SSH, true),
         (if has_ipv6 { DUAL_STACK } else { NETWORK }, own),
         (HOST_ADVICE, own && starter.hosts.is_empty()),

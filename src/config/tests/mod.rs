@@ -6,7 +6,9 @@ mod inventories;
 mod loading;
 mod mistakes;
 mod newcomers;
+mod pools;
 mod properties;
+mod security;
 mod stored;
 
 use std::path::Path;

@@ -66,7 +66,10 @@ fn values_of_the_wrong_type() {
         ("swap = false", "expected \"off\" or \"allow\""),
         ("[ssh]\nport = '22'", "without quotes"),
         ("[helm]\nversion = 4.2", "put it in quotes"),
-        ("[[hosts]]\ntarget = ['a', 'b']", "give one value"),
+        (
+            "[[hosts]]\ntarget = 'a'\nname = ['a', 'b']",
+            "give one value",
+        ),
         ("[[hosts]]\nlabels = ['a=b']", "{ key = value }"),
         ("[[hosts]]\nlabels = { a.io = 'b' }", "name has a dot"),
         ("[addons]\nkured = true", "{ enabled = true }"),

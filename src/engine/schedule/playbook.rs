@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::step::Definition;
+use super::step::{Definition, Impact};
 use crate::config::from_toml;
 use crate::engine::unknown_step;
 use crate::error::Result;
@@ -120,6 +120,12 @@ impl Playbook {
 
     pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
         self.phases.iter().flat_map(Phase::definitions)
+    }
+
+    /// Whether a change of this impact needs the playbook's `consent`, and not just `restart`.
+    pub fn asks_in_its_own_name(&self, impact: Impact) -> bool {
+        impact >= Impact::Drain
+            || impact.needs_consent() && self.members_only && !self.consent.is_empty()
     }
 
     pub fn step_names(&self) -> Vec<&str> {

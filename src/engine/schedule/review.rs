@@ -22,7 +22,7 @@ pub(super) fn settle<'a>(mut plan: Vec<Due<'a>>, condition: Condition) -> Vec<Du
 pub(super) fn check_filter(playbook: &Playbook, filter: &Filter, impact: Impact) -> Result<()> {
     let left_out = |step: &&Definition| step.required && !filter.allows(step.name());
     match playbook.definitions().find(left_out) {
-        Some(step) if impact >= Impact::Drain => Err(Error::usage(format!(
+        Some(step) if playbook.asks_in_its_own_name(impact) => Err(Error::usage(format!(
             "--only or --skip leaves out {}, which this {} cannot do without",
             step.name(),
             playbook.consent

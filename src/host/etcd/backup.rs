@@ -13,12 +13,14 @@ use time::OffsetDateTime;
 use time::macros::format_description;
 
 use super::{About, Archive, disk, retention, revision, snapshot};
-use crate::config::Folder;
+use crate::age::Age;
+use crate::config::{Folder, Policy};
 use crate::error::{Cause, Error, Kind, Result};
 use crate::host::{Record, Remote, Script, read_pki};
 use crate::local;
 use crate::shell::quote;
 
+const ON_HOST: &str = "/var/backups/boot";
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 /// Holds copies of the files that the components last ran with.
 const SEALED: &str = "/var/lib/boot/sealed";
@@ -107,15 +109,49 @@ async fn save_in_backups(
     source: Source<'_>,
     why: &str,
 ) -> Result<PathBuf> {
+    let storage = Policy::load(folder)?.keys;
+    let name = retention::file_name(&timestamp(), why);
+    let save = async |file: &File| {
+        let saved = save_from(folder, remote, source, file).await;
+        saved.map_err(|error| error.within("cannot save a snapshot of etcd"))
+    };
+    if storage.unsaved && storage.recipients.is_empty() {
+        let archive = scratch(folder)?;
+        save(&archive).await?;
+        return keep_on_host(remote, &archive, &name).await;
+    }
     let backups = backups_folder(folder)?;
-    let path = backups.join(retention::file_name(&timestamp(), why));
+    let (mut path, staged) = (backups.join(name), local::staged_in(&backups)?);
     let unwritable = format!("cannot write {}", path.display());
-    let staged = local::staged_in(&backups)?;
-    let saved = save_from(folder, remote, source, staged.as_file()).await;
-    saved.map_err(|error| error.within("cannot save a snapshot of etcd"))?;
+    if storage.recipients.is_empty() {
+        save(staged.as_file()).await?;
+    } else {
+        let plain = scratch(folder)?;
+        save(&plain).await?;
+        Age::Encrypt(&storage.recipients)
+            .file(&plain, staged.as_file())
+            .await?;
+        staged.as_file().sync_all().or_failed(&unwritable)?;
+        path.add_extension("age");
+    }
     staged.persist(&path).or_failed(&unwritable)?;
     retention::prune(&backups, &path).or_failed("cannot delete old snapshots in backups/")?;
     Ok(path)
+}
+
+/// For a folder that may hold no key. A reset leaves this place alone. Returns `HOST:PATH`.
+async fn keep_on_host(remote: &Remote, archive: &File, name: &str) -> Result<PathBuf> {
+    let (path, kept) = (format!("{ON_HOST}/{name}"), retention::KEPT);
+    remote
+        .upload(archive, &format!("{ON_HOST}/.new"), "snapshot")
+        .await?;
+    let body = format!(
+        "cd {ON_HOST}; sync -d .new; mv .new {name}; ls safety-* | head -n -{kept} | xargs rm -f"
+    );
+    remote
+        .run(&Script::new(format!("write {path}"), body))
+        .await?;
+    Ok(format!("{}:{path}", remote.report.host).into())
 }
 
 /// A file with no name, which not even a killed run leaves behind. `/tmp` may be too small.

@@ -6,21 +6,22 @@ mod disk;
 mod removal;
 mod retention;
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use futures::future::try_join_all;
-use serde_json::{Value, json};
-
 pub use archive::{About, Archive};
+use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 pub use backup::{backups_folder, safety_snapshot, save, scratch, timestamp};
 pub(crate) use backup::{encryption_path, last_snapshot};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 pub(crate) use disk::holds_data;
+use futures::future::try_join_all;
 pub use removal::{check_removal, remove, remove_stale};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::{Remote, Script};
 use crate::error::{Cause, Error, Kind, Result};
@@ -108,6 +109,69 @@ pub async fn revision(remote: &Remote) -> Result<u64> {
     revision
         .parse()
         .or_failed("etcd does not tell its revision")
+}
+
+/// What only etcd itself can tell of its state.
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct Usage {
+    /// Such as `NOSPACE`, on any member.
+    pub alarms: BTreeSet<String>,
+    pub bytes: u64,
+    pub quota_bytes: u64,
+}
+
+pub(crate) async fn usage(remote: &Remote) -> Result<Usage> {
+    const DEFAULT_QUOTA: u64 = 2 << 30;
+    let flag = "sed -n 's/.*--quota-backend-bytes=\\([0-9]*\\).*/\\1/p' /etc/kubernetes/manifests/etcd.yaml || true";
+    let status = call(remote, "/v3/maintenance/status", &json!({})).await?;
+    let stated = remote.read(&Script::line(flag)).await?.trim().parse().ok();
+    let number = |key: &str| status[key].as_str()?.parse::<u64>().ok();
+    // The call that lists alarms needs a quorum, and this one does not.
+    let errors = status["errors"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
+    Ok(Usage {
+        alarms: errors
+            .filter_map(|error| Some(error.split_once("alarm:")?.1.trim().to_owned()))
+            .collect(),
+        bytes: number("dbSize").unwrap_or(0),
+        quota_bytes: number("dbSizeQuota")
+            .or(stated)
+            .filter(|bytes| *bytes > 0)
+            .unwrap_or(DEFAULT_QUOTA),
+    })
+}
+
+/// The names below `prefix` whose values pass `test`. The values go no further than this function.
+pub(crate) async fn find(
+    remote: &Remote,
+    prefix: &str,
+    test: impl Fn(&[u8]) -> bool,
+) -> Result<Vec<String>> {
+    let decode = |field: &Value| {
+        STANDARD
+            .decode(field.as_str().unwrap_or_default())
+            .unwrap_or_default()
+    };
+    let end = STANDARD.encode([prefix.as_bytes(), &[u8::MAX]].concat());
+    let (mut found, mut from) = (Vec::new(), prefix.as_bytes().to_vec());
+    loop {
+        let request = json!({ "key": STANDARD.encode(&from), "range_end": end, "limit": 100 });
+        let page = call(remote, "/v3/kv/range", &request).await?;
+        for entry in page["kvs"].as_array().into_iter().flatten() {
+            from = decode(&entry["key"]);
+            if test(&decode(&entry["value"])) {
+                let name = from.strip_prefix(prefix.as_bytes()).unwrap_or_default();
+                found.push(String::from_utf8_lossy(name).into_owned());
+            }
+        }
+        if page["more"] != true {
+            return Ok(found);
+        }
+        from.push(0);
+    }
 }
 
 /// Streams a snapshot, as `etcdctl snapshot save` would write it, and checks etcd's digest of it.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const KEPT: usize = 5;
+pub(super) const KEPT: usize = 5;
 /// Only files named so are pruned, so the user's own backups can share the folder.
 const PREFIX: &str = "safety-";
 
@@ -15,7 +15,8 @@ pub(super) fn file_name(timestamp: &str, why: &str) -> String {
 /// What follows the time in a snapshot's name.
 fn why(path: &Path) -> Option<&str> {
     let name = path.file_name()?.to_str()?;
-    name.get(PREFIX.len() + "2026-01-01T00-00-00-".len()..)
+    name.trim_end_matches(".age")
+        .get(PREFIX.len() + "2026-01-01T00-00-00-".len()..)
 }
 
 /// Keeps the newest few, and the first of each series that reaches into them. A series is the

@@ -92,7 +92,8 @@ for path in /run/systemd/system /run/systemd/resolve/resolv.conf \
     /lib/systemd/system/containerd.service /lib/systemd/system/docker.service \
     /proc/config.gz /boot/config-* /lib/modules/*/config /lib/modules/*/kernel/net/bridge/br_netfilter.ko* \
     /sys/module/vxlan /usr/lib/systemd/system/dnf*-automatic*.timer \
-    /usr/lib/systemd/system/os-update.timer /var/lib/boot /var/lib/boot/pending/*; do
+    /usr/lib/systemd/system/os-update.timer /var/lib/boot /var/lib/boot/pending/* /var/lib/boot/rotation/* \
+    /etc/kubernetes/pki/boot-encryption.yaml; do
     [ -e "$path" ] && printf '%s\n' "$path"
 done
 

@@ -51,6 +51,7 @@ impl Hosted {
         fleet: &Fleet,
         request: &Request,
         with_addons: bool,
+        wanted: resolve::Wanted<'_>,
     ) -> Result<Run> {
         let (config, plane) = (&self.config, &self.plane);
         let api = view::api(config, fleet);
@@ -74,7 +75,14 @@ impl Hosted {
             cluster.versions.kubernetes = version;
         }
         resolve::load_addons(&mut cluster, None)?;
-        resolve::fetch_sources(&mut cluster, true, Some(&kube), &fleet.access.secrets).await?;
+        resolve::fetch_chosen(
+            &mut cluster,
+            true,
+            Some(&kube),
+            &fleet.access.secrets,
+            wanted,
+        )
+        .await?;
         // A folder that says nothing of add-ons must not prune any either.
         let has_addons = !cluster.addons.is_empty() || !config.addons.is_empty();
         if has_addons && with_addons {

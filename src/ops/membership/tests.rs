@@ -105,6 +105,7 @@ fn the_ca_decides_whose_a_host_is() {
     let identity = |id: &str| Identity {
         id: Some(id.into()),
         ca: Some(own.key_sha256.clone()),
+        ..Identity::default()
     };
     let host = |ca: &Certificate| Facts {
         ca: Some(ca.clone()),

@@ -12,12 +12,12 @@ use std::time::SystemTime;
 use super::fleet::Fleet;
 use super::procedure::Procedure;
 use super::{Env, backup, resolve};
-use crate::config::{ClusterPin, Config, Endpoint, Host, Lock, Role};
+use crate::config::{ClusterPin, Config, Endpoint, Host, KeyFolder, Lock, Policy, Role};
 use crate::engine::{Act, Filter};
 use crate::error::{Cause, Error, Result};
 use crate::host::Record;
 use crate::host::etcd::{self, About, Archive};
-use crate::pki::{Store, random_id};
+use crate::pki::{Keyring, Store, random_id};
 use crate::shell::join;
 use crate::steps::restore::{self as steps, Member};
 use crate::steps::{playbooks, removal};
@@ -49,6 +49,7 @@ pub(crate) async fn restore_with(
         .unless_interrupted(backup::open(env, path, identity))
         .await?;
     let pin = admit(env, config, &archive)?;
+    let saved = KeyFolder(&env.folder).open(identity).await?;
     let planes = (0..config.hosts.len()).filter(|at| config.hosts[*at].role == Role::ControlPlane);
     let (name, created) = (&archive.about.cluster_name, &archive.about.created);
     let procedure = Procedure {
@@ -63,7 +64,7 @@ pub(crate) async fn restore_with(
         ),
     };
     let fleet = Fleet::reach(env, config, &Vec::from_iter(planes), dry_run).await?;
-    let plan = async |fleet: &Fleet| plan(env, config, fleet, &archive, pin.clone()).await;
+    let plan = async |fleet: &Fleet| plan(env, config, fleet, &archive, pin.clone(), &saved).await;
     procedure.run_on(fleet, plan).await
 }
 
@@ -75,22 +76,20 @@ fn admit(env: &Env, config: &Config, archive: &Archive) -> Result<ClusterPin> {
         .ca()
         .ok_or_else(|| Error::usage("the archive holds no CA"))?
         .key_sha256;
-    let pinned = Lock::load(&env.folder)?
-        .cluster
-        .filter(|pin| pin.ca_sha256.is_some());
+    let lock = Lock::load(&env.folder)?;
+    let pinned = lock.cluster.filter(|pin| pin.ca_sha256.is_some());
     let saved = Store::load(&env.folder.pki())?.ca().map(|ca| ca.key_sha256);
-    if pinned
-        .iter()
-        .flat_map(|pin| &pin.ca_sha256)
-        .chain(&saved)
-        .any(|own| *own != ca)
-    {
+    let known = pinned
+        .as_ref()
+        .and_then(|pin| pin.ca_sha256.clone())
+        .or(saved);
+    if known.is_some_and(|own| own != ca) && !lock.former_cas.contains(&ca) {
         return Err(Error::usage(format!(
             "the archive is of another cluster, `{}` at {}",
             about.cluster_name, about.endpoint
         ))
         .because("its CA is not this folder's")
-        .with_hint("check the file, and the folder given with -C"));
+        .with_hint("check the file and the folder given with -C; after a rotation, get the current boot.lock"));
     }
     if about.kubernetes.minor > config.kubernetes.minor {
         return Err(Error::usage(format!(
@@ -121,6 +120,7 @@ async fn plan<'a>(
     fleet: &Fleet,
     archive: &'a Archive,
     pin: ClusterPin,
+    saved: &Store,
 ) -> Result<Vec<Act<'a>>> {
     let mut planes = Vec::new();
     for plane in &fleet.control_planes {
@@ -179,9 +179,21 @@ async fn plan<'a>(
     let aside = format!("replaced-{}", etcd::timestamp());
 
     let mut acts = Vec::new();
-    let lacks_keys = (archive.pki.files()).any(|(name, _)| fleet.saved_pki.get(name).is_none());
+    refuse_unreadable(archive, &restored)?;
+    let mut fleet = fleet.clone();
+    let is_archives = archive.pki.ca().map(|ca| ca.key_sha256) == pin.ca_sha256;
+    if fresh {
+        fleet.restored_pki = Some(keys_to_start_with(archive, saved, &pin)?);
+    }
+    let lacks_keys = is_archives
+        && fleet.saved_pki.files().next().is_none()
+        && Policy::load(&env.folder)?.keys.is_plain();
     if lacks_keys || fleet.lock.cluster.as_ref() != Some(&pin) {
-        acts.push(steps::adopt(&env.folder, archive, pin));
+        acts.push(steps::adopt(
+            &env.folder,
+            lacks_keys.then_some(&archive.pki),
+            pin,
+        ));
     }
     acts.extend(fresh.then(|| steps::prepare(first, rebuild::prepare(env, config, fleet.clone()))));
     for own in &restored {
@@ -202,6 +214,11 @@ async fn plan<'a>(
         &members,
     );
     acts.extend(publish.filter(|_| !fresh));
+    acts.push(steps::publish_cas(
+        config,
+        restored[0].machine,
+        restored[0].node.address,
+    ));
     let rest = restored.iter().filter(|_| fresh).chain(&joining);
     let rest = Vec::from_iter(rest.map(|own| own.machine.label().to_owned()));
     if !rest.is_empty() {
@@ -213,6 +230,38 @@ async fn plan<'a>(
         ));
     }
     Ok(acts)
+}
+
+/// The folder's keys if it has them all, since the workers trust those: the archive may be from
+/// before a rotation.
+fn keys_to_start_with(archive: &Archive, saved: &Store, pin: &ClusterPin) -> Result<Store> {
+    let is_whole = |keys: &&Store| {
+        archive
+            .pki
+            .files()
+            .all(|(name, _)| keys.get(name).is_some())
+    };
+    let is_current = |keys: &&Store| keys.ca().map(|ca| ca.key_sha256) == pin.ca_sha256;
+    [saved, &archive.pki].into_iter().filter(is_whole).find(is_current).cloned().ok_or_else(|| {
+        Error::usage("the archive is from before the CA was rotated, and the folder lacks the new keys").with_hint(
+            "get pki/ from a teammate, or add --age-identity if it is encrypted; to go back to the old CA, restore in a new folder and join the workers again",
+        )
+    })
+}
+
+/// A restore changes no flag of a member.
+fn refuse_unreadable(archive: &Archive, restored: &[Member]) -> Result<()> {
+    let lacks_keys = |own: &&Member| own.facts.is_member() && !own.facts.exists(Keyring::PATH);
+    match restored.iter().find(lacks_keys) {
+        Some(own) if archive.about.encryption_path.as_deref() == Some(Keyring::PATH) => {
+            Err(Error::usage(format!(
+                "the archive's Secrets are encrypted, and {} could not read them",
+                own.machine.label()
+            ))
+            .with_hint("set encrypt_secrets = true under [security], and run `boot apply` first"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Takes the revision past any that a watcher has seen. The archive's age counts, so that a second

@@ -79,7 +79,11 @@ async fn run(
         parallel: fleet.control_planes.len(),
         ..request
     };
-    Box::pin(apply::run(&env, config, &request, playbook, Some(fleet))).await?;
+    let scope = apply::Scope {
+        held: Some(fleet),
+        ..apply::Scope::default()
+    };
+    Box::pin(apply::run(&env, config, &request, playbook, scope)).await?;
     let failure = held(&inner.failure).take();
     failure.map_or(Ok(()), Err)
 }

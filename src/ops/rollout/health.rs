@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use crate::config::Config;
-use crate::engine::schedule::Proposal;
-use crate::engine::{DRAINED, LiveHost, Machine, View};
+use crate::engine::schedule::{Group, Playbook, Proposal};
+use crate::engine::{DRAINED, Impact, LiveHost, Machine, View};
 use crate::error::{Error, Kind, Result};
 use crate::host::etcd;
 use crate::kube::is_ready;
@@ -59,6 +59,35 @@ pub(super) fn check(view: &View, fleet: &Fleet, proposals: &[Proposal<LiveHost>]
     Err(faults.iter().fold(refusal, Error::because).with_hint(
         "nothing was changed; mend it with cluster.toml as it was, or leave a worker out with --limit",
     ))
+}
+
+/// kubeadm knows nothing of a second CA, so in the middle of a rotation it must not write a control
+/// plane's files. A reboot does not run it.
+pub(super) fn check_rotation(
+    view: &View,
+    playbook: &Playbook,
+    proposals: &[Proposal<LiveHost>],
+) -> Result<()> {
+    let runs_kubeadm = |own: &&Proposal<LiveHost>| match own.listed.group {
+        Group::JoiningControlPlane => !playbook.members_only,
+        Group::ControlPlane => {
+            own.impact >= Impact::Restart
+                && !(playbook.members_only && playbook.asks_in_its_own_name(own.impact))
+        }
+        Group::Worker | Group::OtherControlPlane => false,
+    };
+    match proposals
+        .iter()
+        .find(runs_kubeadm)
+        .filter(|_| view.is_rotating())
+    {
+        Some(own) => Err(Error::failed(format!(
+            "{} cannot take this change while the CAs are being rotated",
+            own.listed.label
+        ))
+        .with_hint("nothing was changed; finish with `boot cert rotate` first")),
+        None => Ok(()),
+    }
 }
 
 /// Waits until etcd can spare `own`, and another API server can stand in for it.

@@ -145,7 +145,13 @@ fn disruption<'a>(
 ) -> Option<(&'a str, String)> {
     let hosts = Vec::from_iter(proposals.iter().filter(|own| own.impact.needs_consent()));
     let (kind, what) = match hosts.iter().map(|own| own.impact).max()? {
-        Impact::Restart => ("restart", "Restart components on".to_owned()),
+        impact if !playbook.asks_in_its_own_name(impact) => {
+            ("restart", "Restart components on".to_owned())
+        }
+        Impact::Restart => (
+            &*playbook.consent,
+            "Replace the keys, and restart components on".to_owned(),
+        ),
         _ => (
             &*playbook.consent,
             format!("Drain and {}", playbook.consent),

@@ -4,9 +4,9 @@ mod approve;
 mod prepare;
 mod request;
 
-use crate::engine::Definition;
-
 pub use request::pending_requests;
+
+use crate::engine::Definition;
 
 pub(super) const STEPS: &[Definition] = &[
     Definition::new(

@@ -42,6 +42,8 @@ pub struct Attempt {
     then_owed: Vec<&'static str>,
     /// Shell that warns of unknown keys in what kubeadm gets only as a patch.
     check: String,
+    /// Shell that notes the CAs which the cluster has had.
+    former_cas: String,
 }
 
 impl Attempt {
@@ -72,6 +74,7 @@ impl Attempt {
         let has_hooks = !context.config.hooks.post_kubeadm.is_empty();
         Ok(Self {
             check: check_patch(context),
+            former_cas: crate::steps::rotation::note_former_cas(context),
             sealed: sealed_files(context)?,
             record: Record {
                 format: Record::FORMAT,
@@ -121,13 +124,14 @@ impl Attempt {
             boot_succeeded() {{ boot_keep_last_good {sealed}; }}
             echo {verb} | boot_write /var/lib/boot/attempt 600
             {record}
-            {owed}
+            {owed}{former_cas}
             sync -d /var/lib/boot /var/lib/boot/pending
             set --
             {waivers}
             {config} | boot_kubeadm {verb} {arguments} \"$@\"",
             waivers = self.waivers,
             check = self.check,
+            former_cas = self.former_cas,
             record = self.record.script(),
             sealed = join(&self.sealed),
             owed = owed.collect::<String>(),

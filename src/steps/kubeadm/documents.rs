@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use crate::config::{Swap, Table, Taint, merge};
 use crate::engine::{Cluster, Context};
 use crate::host::PKI_FOLDER;
-use crate::steps::cri;
+use crate::pki::Keyring;
+use crate::steps::{cri, secrets};
 
 const KUBEADM: &str = "kubeadm.k8s.io/v1beta4";
 
@@ -78,6 +79,14 @@ pub fn cluster(context: &Context) -> Value {
         let ca = format!("{PKI_FOLDER}/kubelet-ca.crt");
         base["apiServer"] =
             json!({ "extraArgs": [{ "name": "kubelet-certificate-authority", "value": ca }] });
+    }
+    if secrets::has_keys(context) {
+        // The flag outlives `encrypt_secrets`, so that a backup from that time can still be read.
+        let flag = json!({ "extraArgs": [{ "name": Keyring::FLAG, "value": Keyring::PATH }] });
+        merge(
+            &mut base,
+            &Table::from_iter([("apiServer".to_owned(), flag)]),
+        );
     }
     merged(base, &config.kubeadm.cluster)
 }

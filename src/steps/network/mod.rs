@@ -23,6 +23,7 @@ pub(super) const STEPS: &[Definition] = &[Definition::new(
     verify,
 )];
 
+pub(crate) const FUNCTIONS: &str = include_str!("verify.sh");
 pub const UNVERIFIED: &str = "network";
 /// The name, for `--ignore-preflight-errors`, of the check that pods resolve what their host does.
 const OUTSIDE_NAMES: &str = "OutsideNames";
@@ -36,21 +37,7 @@ pub(super) fn has_dns(context: &Context) -> bool {
     if let Some(hosted) = &context.view.hosted {
         return hosted.has_dns;
     }
-    let kubeadm = &context.config.kubeadm;
-    let skipped = kubeadm
-        .init
-        .get("skipPhases")
-        .and_then(|phases| phases.as_array());
-    let no_dns = kubeadm
-        .cluster
-        .get("dns")
-        .is_some_and(|dns| dns["disabled"] == true)
-        || skipped.is_some_and(|phases| {
-            phases
-                .iter()
-                .any(|phase| phase == "addon/coredns" || phase == "addon")
-        });
-    !no_dns
+    context.config.has_kubeadms_dns()
 }
 
 fn verify(context: &Context) -> Result<Vec<Resource>> {
@@ -146,7 +133,7 @@ impl Verify {
             servers = session.run.dns.ready_pods(kube).await?;
         }
         let body = [
-            include_str!("verify.sh").to_owned(),
+            FUNCTIONS.to_owned(),
             calls(session, pod, &servers).join("\n"),
         ];
         report.activity("trying a pod and DNS");

@@ -4,17 +4,13 @@ use super::error_unless;
 use crate::config::Swap;
 use crate::engine::Problem;
 use crate::host::Facts;
+use crate::host::health::checks;
 
 pub const VERIFICATION: &str = "SystemVerification";
 
 /// kubeadm's own floors for a control plane.
 const CPUS: u64 = 2;
 const MEMORY_MIB: u64 = 1700;
-/// The programs, their downloads and the first images.
-const DISK_MIB: u64 = 2048;
-const CLOCK_WARNING: u64 = 10;
-const CLOCK_ERROR: u64 = 120;
-
 pub struct Needs {
     pub control_plane: bool,
     pub minor: u64,
@@ -141,29 +137,16 @@ fn swap(facts: &Facts, needs: &Needs) -> Option<Problem> {
 fn disk(facts: &Facts) -> Option<Problem> {
     // What boot has installed since the first check must not count against the host.
     let begun = facts.record.is_some() || facts.claimed.contains("/usr/local/bin/kubelet");
-    (facts.disk_free_mib < DISK_MIB).then(|| {
-        error_unless(
-            begun,
-            "Disk",
-            format!("it has {} MiB free under /var/lib", facts.disk_free_mib),
-            &format!("free at least {DISK_MIB} MiB there"),
-        )
-    })
+    checks::room(facts).map(|own| error_unless(begun, "Disk", own.message, &own.fix))
 }
 
 fn clock(facts: &Facts) -> Option<Problem> {
-    let seconds = facts.clock_ahead.unsigned_abs();
-    let side = if facts.clock_ahead > 0 {
-        "ahead of"
-    } else {
-        "behind"
-    };
-    (seconds >= CLOCK_WARNING).then(|| {
+    checks::clock(facts).map(|own| {
         error_unless(
-            facts.is_member() || seconds < CLOCK_ERROR,
+            facts.is_member() || !own.is_problem(),
             "Clock",
-            format!("its clock is {seconds} seconds {side} this workstation's"),
-            "certificates and tokens depend on it, so run `timedatectl set-ntp true` on the one that is wrong",
+            own.message,
+            &own.fix,
         )
     })
 }

@@ -8,15 +8,15 @@ use super::{Settings, UNFINISHED};
 use crate::engine::Context;
 use crate::error::{Error, Result};
 use crate::host::Keys;
+use crate::pki::Keyring;
 use crate::steps::kubeadm::documents;
 use crate::steps::render_user_file;
 
-const FLAG: &str = "encryption-provider-config";
 const RELOAD: &str = "encryption-provider-config-automatic-reload";
 
 /// The file's path on the host.
-pub(super) fn path(cluster: &Value) -> Option<String> {
-    let inside = flag(cluster, API_SERVER, FLAG)?;
+pub(crate) fn path(cluster: &Value) -> Option<String> {
+    let inside = flag(cluster, API_SERVER, Keyring::FLAG)?;
     Some(on_host(cluster, API_SERVER, inside).unwrap_or(inside.to_owned()))
 }
 
@@ -36,7 +36,13 @@ pub(crate) fn wanted(context: &Context) -> Result<Option<Keys>> {
     let mut files = context.cluster.files.iter();
     let own = files.find(|own| own.entry.path == path && own.entry.selector.matches(context.host));
     let Some(file) = own else {
-        return Ok(None);
+        // boot's own keys start from plain text, so whatever the user's have encrypted would be lost.
+        let had_another =
+            |record| self::path(&Settings::recorded(record).cluster).is_some_and(|now| now != path);
+        return Ok(
+            (path == Keyring::PATH && context.view.member_planes().any(had_another))
+                .then(Keys::default),
+        );
     };
     let bytes = render_user_file(file, &context.cluster.values(), context.host, context.node)?;
     let keys = Keys::parse(&bytes).ok_or_else(|| {

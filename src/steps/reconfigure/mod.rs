@@ -33,7 +33,7 @@ const RECONFIGURE: Step = Step::new(
 pub const SEAL: &str = include_str!("last_good.sh");
 pub const COMPONENTS: &str = include_str!("components.sh");
 pub(super) const UNKNOWN_KEYS: &str = include_str!("unknown_keys.sh");
-const UNFINISHED: &str = "reconfigure";
+pub(super) const UNFINISHED: &str = "reconfigure";
 
 fn declare(context: &Context) -> Result<Vec<Resource>> {
     let Some((record, work, changes)) = due(context)? else {

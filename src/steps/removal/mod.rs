@@ -201,6 +201,7 @@ pub(crate) fn forget(folder: &Folder) -> Act<'_> {
         }
         Lock::edit(folder, |lock| {
             lock.cluster = None;
+            lock.former_cas.clear();
             Ok(())
         })
     };

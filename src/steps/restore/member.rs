@@ -1,21 +1,18 @@
 //! One control plane's part in a restore.
 
-use std::fs::File as LocalFile;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{REPLACE, START, STOP, UNPACK};
 use crate::config::Config;
 use crate::engine::{Act, Cluster, File, Machine, Node};
-use crate::error::{Cause, Error, Result};
 use crate::host::etcd::{self, Archive};
-use crate::host::{Facts, Record, Remote, Script};
+use crate::host::{Facts, Record, Script};
+use crate::pki::{Keyring, Provider};
 use crate::shell::{emit, join, quote};
 use crate::steps::removal::cri_socket;
 
 const LIMIT: Duration = Duration::from_secs(15 * 60);
-const STALL_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Member<'a> {
@@ -70,7 +67,19 @@ impl<'a> Member<'a> {
         );
         let work = async move {
             let remote = machine.remote().await?;
-            upload(&remote, &archive.snapshot, &folder).await?;
+            remote
+                .run(&Script::line(format!(
+                    "rm -rf --one-file-system {}",
+                    quote(&folder)
+                )))
+                .await?;
+            remote
+                .upload(
+                    &archive.snapshot,
+                    &format!("{folder}/snapshot.db"),
+                    "snapshot",
+                )
+                .await?;
             remote.run(&script).await
         };
         Act::new(
@@ -158,9 +167,25 @@ impl<'a> Member<'a> {
             .as_ref()
             .zip(archive.encryption.as_deref())
         else {
-            return String::new();
+            // Secrets were in plain text then. The next apply encrypts them again.
+            let (path, plain) = (Keyring::PATH, Keyring::of(&Provider::Identity).to_yaml());
+            let write = format!(
+                "cp -p {path} {path}.{aside}; {} | boot_write {path} 600",
+                emit(plain)
+            );
+            return if self.facts.exists(path) {
+                write + "\n"
+            } else {
+                String::new()
+            };
         };
         let (old, kept) = (quote(path), quote(format!("{path}.{aside}")));
+        if path == Keyring::PATH {
+            return format!(
+                "[ ! -e {old} ] || cp -p {old} {kept}\n{} | boot_write {old} 600\n",
+                emit(bytes)
+            );
+        }
         format!(
             "if ! {} | cmp -s - {old}; then
                 [ ! -e {old} ] || {{
@@ -172,30 +197,5 @@ impl<'a> Member<'a> {
             emit(bytes),
             File::new(path, bytes).secret().script(),
         )
-    }
-}
-
-async fn upload(remote: &Remote, snapshot: &LocalFile, folder: &str) -> Result<()> {
-    const UNREADABLE: &str = "cannot read the unpacked snapshot";
-    let folder = quote(folder);
-    // The running etcd shares this disk, and must not be left with it full.
-    let script = format!(
-        "set -e; umask 077; rm -rf --one-file-system {folder}; mkdir -p {folder}
-        cat >{folder}/snapshot.db || {{ rm -f {folder}/snapshot.db; exit 1; }}"
-    );
-    let mut process = remote.connection.spawn(&script).await?;
-    let size = snapshot.metadata().or_failed(UNREADABLE)?.len();
-    let (mut sent, mut buffer) = (0, vec![0; 1 << 18]);
-    // Hosts share the file, so each reads at an offset of its own.
-    while let read @ 1.. = snapshot.read_at(&mut buffer, sent).or_failed(UNREADABLE)? {
-        let send = tokio::time::timeout(STALL_LIMIT, process.send(&buffer[..read]));
-        send.await
-            .or_failed("the upload of the snapshot stalled")??;
-        sent += read as u64;
-        remote.report.progress("snapshot", sent, Some(size));
-    }
-    match process.wait(STALL_LIMIT).await? {
-        ended if ended.status == 0 => Ok(()),
-        ended => Err(Error::failed("cannot upload the snapshot").because(ended.stderr.trim())),
     }
 }

@@ -2,14 +2,18 @@
 
 mod member;
 
+use std::net::IpAddr;
+use std::sync::Arc;
+
 pub(crate) use self::member::Member;
 use super::removal::destroys;
-use crate::config::{ClusterPin, Folder, Lock};
-use crate::engine::{Act, Definition};
+use crate::config::{ClusterPin, Config, Folder, Lock};
+use crate::engine::{Act, Cluster, Definition, Machine};
 use crate::error::Result;
-use crate::host::etcd::Archive;
+use crate::pki::Store;
 
-pub(super) const STEPS: &[Definition] = &[ADOPT, PREPARE, UNPACK, STOP, REPLACE, START, JOIN];
+pub(super) const STEPS: &[Definition] =
+    &[ADOPT, PREPARE, UNPACK, STOP, REPLACE, START, JOIN, PUBLISH];
 
 const ADOPT: Definition = destroys(
     "folder.adopt",
@@ -43,10 +47,24 @@ const JOIN: Definition = destroys(
     "Brings up the blank control planes, as `boot apply` would",
 );
 
-pub(crate) fn adopt<'a>(folder: &'a Folder, archive: &'a Archive, pin: ClusterPin) -> Act<'a> {
+const PUBLISH: Definition = Definition::act(
+    "pki.publish",
+    "Puts the present CAs in the ConfigMaps, since the archive may have older ones",
+);
+
+/// For the control plane `machine`, which is at `address`.
+pub(crate) fn publish_cas<'a>(config: &Config, machine: &Arc<Machine>, address: IpAddr) -> Act<'a> {
+    let (own, url) = (machine.clone(), Cluster::api_url(config, address));
+    let work = async move {
+        super::rotation::publish_cas(&own.kube(&url, &[]).await?, &own.remote().await?).await
+    };
+    Act::new(&PUBLISH, machine.label(), "publish the present CAs", work)
+}
+
+pub(crate) fn adopt<'a>(folder: &'a Folder, keys: Option<&'a Store>, pin: ClusterPin) -> Act<'a> {
     let work = async move {
         folder.ensure_gitignore()?;
-        archive.pki.save(&folder.pki())?;
+        keys.map(|keys| keys.save(&folder.pki())).transpose()?;
         Lock::edit(folder, |lock| {
             lock.cluster = Some(pin);
             Ok(())

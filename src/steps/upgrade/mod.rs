@@ -5,6 +5,7 @@ mod stage;
 
 use std::time::Duration;
 
+pub use super::drain::BLOCKED;
 use super::kubeadm::{FUNCTIONS, documents};
 use super::reconfigure::{Part, SEAL, Settings};
 use super::{cri, drain, kubelet, pending, preflight};
@@ -15,8 +16,6 @@ use crate::host::{Record, Script};
 use crate::kube::items;
 use crate::release::Artifact;
 use crate::shell::join;
-
-pub use super::drain::BLOCKED;
 
 /// For the library, whose callers have no scheduler to drop a drain that nothing needs.
 pub const STEPS: &[Step] = &[
@@ -115,10 +114,13 @@ fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
         : | boot_write {marker} 600
         {patch}PATH={STAGED}:$PATH
         boot_logged {arguments}
+        {certificates}
+        eval \"$boot_send_cross_signed\"
         rm -rf --one-file-system /etc/kubernetes/tmp/kubeadm-backup-*
         boot_keep_last_good {generated}
         {record}",
         marker = pending(UNFINISHED),
+        certificates = super::certificates::FUNCTIONS,
         patch = kubelet::first_patch(context),
         arguments = join(&arguments),
         generated = join(generated),

@@ -20,7 +20,7 @@ test: lint
 
 test-all: test
 	tests/guards/run
-	$(CLUSTER) slow::
+	$(CLUSTER) slow:: $(if $(LAB_CRIO),,--skip crio::) $(if $(LAB_CALICO),,--skip calico::)
 
 bench: setup
 	cargo build --locked --release

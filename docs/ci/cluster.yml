@@ -35,6 +35,7 @@ jobs:
     runs-on: self-hosted
     steps:
       - uses: actions/checkout@v5
+      # It needs `recipients` under [security], and fails without them.
       - run: boot etcd backup backup.age --strict-host-keys
       - uses: actions/upload-artifact@v4
         with:

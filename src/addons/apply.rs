@@ -150,8 +150,14 @@ async fn install(kube: &Kube, work: &mut Work, chart: &Chart, interrupted: bool)
         let present: Vec<Ref> = kube.find(&precious).await?.iter().map(Ref::of).collect();
         kube.annotate(&present, &format!("{KEEP}=keep")).await?;
     }
-    kube.install(&addon.name, chart, &addon.all_patches(), addon.timeout)
-        .await?;
+    kube.install_with(
+        &addon.name,
+        chart,
+        &addon.all_patches(),
+        addon.timeout,
+        addon.takes_ownership,
+    )
+    .await?;
     work.release = kube.release(&addon.name, &chart.namespace).await?;
     establish(kube, work.release.as_ref().map_or(&[], |new| &new.objects)).await
 }

@@ -11,9 +11,18 @@ use crate::release;
 
 pub const NAMES: [&str; 5] = ["cilium", "flannel", "kured", "local-path", "metrics-server"];
 
+/// These are built in only with `cni = "calico"`, so that a folder's own add-ons may have the names.
+const CALICO: [&str; 2] = ["calico", "calico-crds"];
+/// The first release whose CRDs are a chart of their own.
+const CALICO_WITH_CRD_CHART: Version = Version::new(3, 32, 0);
+
 /// The Kubernetes minors that each release series supports, by its project. One that is not
 /// listed is taken to support them all.
 const SUPPORT: &[(&str, (u64, u64), RangeInclusive<u64>)] = &[
+    ("calico", (3, 30), 31..=35),
+    ("calico", (3, 31), 32..=35),
+    ("calico", (3, 32), 34..=36),
+    ("calico", (3, 33), 35..=37),
     ("cilium", (1, 17), 29..=32),
     ("cilium", (1, 18), 30..=33),
     ("cilium", (1, 20), 33..=36),
@@ -27,15 +36,28 @@ const SUPPORT: &[(&str, (u64, u64), RangeInclusive<u64>)] = &[
     ("metrics-server", (0, 9), 34..=u64::MAX),
 ];
 
-/// Older releases lack the health checks that the templates use.
-const OLDEST: [(&str, Version); 2] = [
+/// Older releases lack settings or health checks that the templates use.
+const OLDEST: [(&str, Version); 3] = [
+    ("calico", Version::new(3, 30, 0)),
     ("flannel", Version::new(0, 28, 9)),
     ("local-path", Version::new(0, 0, 37)),
 ];
 
-pub fn is_enabled(name: &str, config: &Config) -> Result<bool> {
+pub fn names(inputs: &Inputs) -> Vec<&'static str> {
+    let calico = CALICO
+        .into_iter()
+        .filter(|_| inputs.folder.policy().has_calico);
+    calico.chain(NAMES).collect()
+}
+
+pub fn is_enabled(name: &str, inputs: &Inputs) -> Result<bool> {
+    let config = inputs.config;
     let said = config.addons.get(name).and_then(|addon| addon.enabled);
     let chosen = match name {
+        "calico" => true,
+        "calico-crds" => {
+            return Ok(parse(&version(name, inputs, None)?) >= Some(CALICO_WITH_CRD_CHART));
+        }
         "flannel" => config.network.cni == Cni::Flannel,
         "cilium" => config.network.cni == Cni::Cilium,
         "kured" => return Ok(said.unwrap_or(config.os_updates)),
@@ -55,9 +77,15 @@ pub fn is_enabled(name: &str, config: &Config) -> Result<bool> {
 
 /// `of_spec` is for the add-ons whose version does not depend on Kubernetes'.
 pub fn version(name: &str, inputs: &Inputs, of_spec: Option<&str>) -> Result<String> {
+    let name = if CALICO.contains(&name) {
+        "calico"
+    } else {
+        name
+    };
     let minor = inputs.cluster.minor;
     let row = release::row(minor);
     let default = match name {
+        "calico" => release::calico(minor),
         "cilium" => row.cilium,
         "kured" => row.kured,
         "metrics-server" => row.metrics_server,

@@ -26,8 +26,8 @@ pub fn load(inputs: &Inputs) -> Result<Vec<Addon>> {
 pub fn available(inputs: &Inputs) -> Result<Vec<(String, bool)>> {
     let settings = &inputs.config.addons;
     let mut found = BTreeMap::new();
-    for name in builtin::NAMES {
-        found.insert(name.to_owned(), builtin::is_enabled(name, inputs.config)?);
+    for name in builtin::names(inputs) {
+        found.insert(name.to_owned(), builtin::is_enabled(name, inputs)?);
     }
     for name in source::visible(&inputs.folder.addons())? {
         let path = inputs.folder.addons().join(&name);
@@ -77,7 +77,7 @@ pub fn is_name(name: &str) -> bool {
 fn load_one(name: &str, inputs: &Inputs) -> Result<Addon> {
     let folder = inputs.folder.addons().join(name);
     let theirs = Source::read(&folder, format!("addons/{name}"))?;
-    let ours = builtin::NAMES
+    let ours = builtin::names(inputs)
         .contains(&name)
         .then(|| Source::builtin(name));
     check_files(name, &theirs, ours.is_some())?;
@@ -96,6 +96,8 @@ fn load_one(name: &str, inputs: &Inputs) -> Result<Addon> {
             check_values(name, &spec.values, &settings.values)?;
         }
         builtin::check(name, inputs.config, &values)?;
+        spec.after
+            .retain(|other| builtin::is_enabled(other, inputs).unwrap_or(true));
         Some(builtin::version(name, inputs, spec.version.as_deref())?)
     } else {
         settings.version.or(spec.version.clone())
@@ -103,11 +105,12 @@ fn load_one(name: &str, inputs: &Inputs) -> Result<Addon> {
     let renderer = Renderer {
         spec: &spec,
         context: json!({
-            "cluster": inputs.cluster,
-            "values": values,
-            "version": version,
-            "kubelet_ca": inputs.kubelet_ca,
-        }),
+                   "cluster": inputs.cluster,
+                   "values": values,
+                   "version": version,
+                   "kubelet_ca": inputs.kubelet_ca,
+        "kube_proxy_mode": inputs.config.kube_proxy.get("mode").and_then(Value::as_str).unwrap_or("iptables"),
+               }),
     };
     Ok(Addon {
         name: name.to_owned(),
@@ -120,6 +123,10 @@ fn load_one(name: &str, inputs: &Inputs) -> Result<Addon> {
         objects: renderer.objects(source)?,
         patches: renderer.patches(&theirs)?,
         chart: renderer.chart(name, source, &folder)?,
+        takes_ownership: spec
+            .chart
+            .as_ref()
+            .is_some_and(|chart| chart.take_ownership),
         version,
     })
 }

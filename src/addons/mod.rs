@@ -68,6 +68,7 @@ pub struct Addon {
     objects: Vec<(String, Vec<Value>)>,
     patches: Vec<(String, Vec<Value>)>,
     chart: Option<Chart>,
+    takes_ownership: bool,
 }
 
 impl Addon {

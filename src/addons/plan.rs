@@ -27,6 +27,13 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Leaves every other add-on as it is in the cluster, and prunes nothing.
+    pub(crate) fn keep_only(&mut self, names: &[&str]) {
+        self.work
+            .retain(|work| names.contains(&work.addon.name.as_str()));
+        self.may_prune = false;
+    }
+
     /// The add-ons of which the plan would delete something. What a chart's upgrade drops is not
     /// known until helm has run.
     pub(crate) fn prunes(&self) -> Vec<Prune> {

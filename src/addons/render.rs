@@ -40,7 +40,17 @@ impl Renderer<'_> {
     pub fn images(&self, source: &Source) -> Result<Vec<String>> {
         let shown = format!("`images` in {}", source.shown(SPEC));
         let render = |image: &String| template::render(&shown, image, &self.context);
-        self.spec.images.iter().map(render).collect()
+        let texts = self
+            .spec
+            .images
+            .iter()
+            .map(render)
+            .collect::<Result<Vec<String>>>()?;
+        Ok(texts
+            .iter()
+            .flat_map(|text| text.split_whitespace())
+            .map(str::to_owned)
+            .collect())
     }
 
     pub fn objects(&self, source: &Source) -> Result<Vec<(String, Vec<Value>)>> {

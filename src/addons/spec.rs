@@ -26,7 +26,7 @@ pub struct Spec {
     timeout: Option<String>,
     /// Globs of files that are not templates.
     pub verbatim: Vec<String>,
-    /// Images that no object names. Each is a template.
+    /// Images that no object names. Each is a template, which may give several or none.
     pub images: Vec<String>,
     pub values: Table,
     pub chart: Option<ChartSpec>,
@@ -41,6 +41,9 @@ pub struct ChartSpec {
     pub version: Option<String>,
     pub namespace: Option<String>,
     pub values: Option<String>,
+    /// Whether the release may take over objects that exist already.
+    #[serde(default)]
+    pub take_ownership: bool,
 }
 
 impl Spec {

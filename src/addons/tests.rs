@@ -33,6 +33,8 @@ impl Case {
             local::write(&folder.addons().join(path), text, 0o644).unwrap();
         }
         let text = format!("format = 1\nname = \"demo\"\nkubernetes = \"1.34\"\n{settings}");
+        local::write(&folder.cluster_toml(), &text, 0o644).unwrap();
+        let folder = folder.with_policy().unwrap_or(folder);
         let cluster = ClusterValues {
             name: "demo".into(),
             version: format!("1.{}.3", self.minor),
@@ -359,4 +361,53 @@ fn every_mistake_is_a_usage_error_that_names_it() {
             "{expected}: {error:?}"
         );
     }
+}
+
+#[test]
+fn calico_follows_the_minor_and_names_the_operators_images() {
+    const CALICO: &str = "[network]\ncni = 'calico'\n";
+    let load = |minor, more: &str| {
+        let case = Case {
+            minor,
+            pods: vec!["10.244.0.0/16", "fd00:10:244::/56"],
+            ..Case::default()
+        };
+        case.load(&format!("{CALICO}{more}"), &[]).unwrap()
+    };
+    let names = |all: &[Addon]| {
+        Vec::from_iter(
+            all.iter()
+                .map(|own| format!("{} {}", own.name, own.version.as_ref().unwrap())),
+        )
+    };
+    assert_eq!(names(&load(31, "")), ["calico v3.30.7"]);
+    assert_eq!(
+        names(&load(34, "[addons.calico]\nversion = '3.31.2'")),
+        ["calico v3.31.2"]
+    );
+    let all = load(
+        34,
+        "[kube_proxy]\nmode = 'nftables'\n[addons.calico.values]\napiServer.enabled = true",
+    );
+    assert_eq!(names(&all), ["calico-crds v3.32.3", "calico v3.32.3"]);
+    let images = ["apiserver", "cni", "kube-controllers", "node", "typha"];
+    assert_eq!(
+        all[1].images(),
+        images.map(|name| format!("quay.io/calico/{name}:v3.32.3"))
+    );
+    let network = &all[1].chart().unwrap().values["installation"]["calicoNetwork"];
+    assert_eq!(network["ipPools"][1]["cidr"], "fd00:10:244::/56");
+    assert_eq!(
+        network["nodeAddressAutodetectionV6"]["kubernetes"],
+        "NodeInternalIP"
+    );
+    assert_eq!(network["linuxDataplane"], "Nftables");
+}
+
+#[test]
+fn a_folders_own_calico_stays_its_own() {
+    let all = Case::default()
+        .load(NO_CNI, &[("calico/calico.yaml", MAP)])
+        .unwrap();
+    assert!(all.len() == 1 && !all[0].builtin);
 }

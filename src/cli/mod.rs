@@ -128,7 +128,7 @@ pub fn command() -> clap::Command {
 
 /// Someone who types `node restart` must not be pointed to `node reset`.
 fn without_dangerous_guesses(mut error: clap::Error) -> clap::Error {
-    const DESTRUCTIVE: [&str; 3] = ["reset", "remove", "restore"];
+    const DESTRUCTIVE: [&str; 5] = ["reset", "remove", "restore", "rotate", "rotate-key"];
     if let Some(ContextValue::Strings(mut guesses)) = error.remove(ContextKind::SuggestedSubcommand)
     {
         guesses.retain(|guess| !DESTRUCTIVE.contains(&guess.as_str()));

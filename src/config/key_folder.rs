@@ -44,7 +44,7 @@ impl KeyFolder<'_> {
             Chore::Remove(path) => ("delete from the folder", shown(&path)),
         });
         let backups = self
-            .plain_backups()
+            .backups_to_encrypt()
             .into_iter()
             .map(|path| ("encrypt", shown(&path)));
         let all = Vec::from_iter(chores.chain(backups));
@@ -72,11 +72,13 @@ impl KeyFolder<'_> {
                     local::write(&aside.join(name), bytes, 0o600)?;
                     remove(&pki.join(name))?;
                 }
-                Chore::Encrypt(name) => local::write(
-                    &encrypted(&pki.join(name)),
-                    age.bytes(content(name)).await?,
-                    0o600,
-                )?,
+                Chore::Encrypt(name) => {
+                    let path = encrypted(&pki.join(name));
+                    if let Some(earlier) = local::read(&path, MIB)? {
+                        local::write(&encrypted(&aside.join(name)), earlier, 0o600)?;
+                    }
+                    local::write(&path, age.bytes(content(name)).await?, 0o600)?;
+                }
                 Chore::Write(name) => local::write(&pki.join(name), content(name), 0o600)?,
                 Chore::Remove(path) => remove(path)?,
             }
@@ -87,7 +89,7 @@ impl KeyFolder<'_> {
         {
             local::write(&pki.join(DIGEST), self.digest(keys), 0o600)?;
         }
-        for path in self.plain_backups() {
+        for path in self.backups_to_encrypt() {
             let failed = format!("cannot encrypt {}", path.display());
             let staged = local::staged_in(local::folder_of(&path))?;
             age.file(&File::open(&path).or_failed(&failed)?, staged.as_file())
@@ -155,8 +157,15 @@ impl KeyFolder<'_> {
         local::sha256(parts.join(&0))
     }
 
-    /// What boot has put in `backups/` in the clear, if the folder has recipients.
-    fn plain_backups(&self) -> Vec<PathBuf> {
+    fn backups_to_encrypt(&self) -> Vec<PathBuf> {
+        match self.0.policy().keys.recipients.is_empty() {
+            true => Vec::new(),
+            false => self.plain_backups(),
+        }
+    }
+
+    /// What boot has put in `backups/` in the clear.
+    pub fn plain_backups(&self) -> Vec<PathBuf> {
         fn below(folder: &Path) -> Vec<PathBuf> {
             let entries = fs::read_dir(folder).into_iter().flatten().flatten();
             let each = |entry: fs::DirEntry| match entry.file_type().is_ok_and(|kind| kind.is_dir())
@@ -166,9 +175,7 @@ impl KeyFolder<'_> {
             };
             entries.flat_map(each).collect()
         }
-        if self.0.policy().keys.recipients.is_empty() {
-            return Vec::new();
-        }
+
         let mut all = below(&self.0.backups());
         all.retain(|path| {
             let inner = path

@@ -22,6 +22,8 @@ pub struct Lock {
     /// The hashes of the CAs that this cluster had before `boot cert rotate`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) former_cas: BTreeSet<String>,
+    /// The version of CRI-O, in a cluster that has boot's.
+    pub(crate) crio: Option<Version>,
     pub cluster: Option<ClusterPin>,
     pub versions: Option<Versions>,
     /// The version of each add-on.
@@ -44,6 +46,7 @@ impl Default for Lock {
         Self {
             format: Some(FORMAT),
             former_cas: BTreeSet::new(),
+            crio: None,
             cluster: None,
             versions: None,
             addons: BTreeMap::new(),

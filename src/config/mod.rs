@@ -36,7 +36,9 @@ pub(crate) use key_folder::KeyFolder;
 pub use lock::{ClusterPin, Lock};
 pub use merge::merge;
 pub use model::*;
-pub(crate) use policy::{Hardening, Policy, Prune, RuntimeChoice, StatedImpact};
+pub(crate) use policy::{
+    Balancer, CniChoice, Crio, Hardening, Policy, Prune, RuntimeChoice, StatedImpact,
+};
 pub use schema::schema;
 pub(crate) use seen::Seen;
 pub use spelling::suggest;

@@ -1,8 +1,10 @@
 //! The keys of `cluster.toml` that `Config` has no field for, since the library has promised its
 //! fields. Steps read them through `Context::policy`.
 
+use semver::Version;
+
 use super::document::Document;
-use super::{Config, Folder, Host, Selector, check, shape};
+use super::{Config, Endpoint, Folder, Host, Selector, Table, check, shape};
 use crate::error::Result;
 
 /// The `impact` of one of the user's files or steps.
@@ -27,8 +29,50 @@ pub(crate) enum RuntimeChoice {
     #[default]
     Containerd,
     External,
+    /// `Config` has it as an external runtime, with CRI-O's socket.
+    Crio,
     /// A host that has a runtime keeps it, and the others get boot's. `Config` has the latter.
     Any,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CniChoice {
+    Flannel,
+    Cilium,
+    /// `Config` has no pod network then, and the add-ons supply this one.
+    Calico,
+    None,
+}
+
+/// `Config` has it as an endpoint on each node's loopback.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Balancer {
+    Local,
+}
+
+impl Balancer {
+    /// Not 6443, since control planes have a balancer beside their API server.
+    pub const PORT: u16 = 7443;
+
+    pub fn endpoint() -> Endpoint {
+        Endpoint {
+            host: "127.0.0.1".to_owned(),
+            port: Self::PORT,
+        }
+    }
+}
+
+/// The CRI-O that boot installs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Crio {
+    pub version: Option<Version>,
+    /// Replaces upstream's base URL.
+    pub mirror: Option<String>,
+    pub config: Table,
+}
+
+impl Crio {
+    pub const SOCKET: &str = "/run/crio/crio.sock";
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -61,7 +105,11 @@ impl KeyStorage {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Policy {
-    pub encrypt_secrets: bool,
+    pub has_balancer: bool,
+    pub has_calico: bool,
+    pub crio: Crio,
+    /// `None` if the folder does not say.
+    pub encrypt_secrets: Option<bool>,
     pub hardening: Hardening,
     pub keys: KeyStorage,
     pub prune: Prune,
@@ -76,7 +124,9 @@ impl Policy {
             return Ok(Self::default());
         }
         let text = check::read(folder)?;
-        let file: shape::Cluster = Document::new(&text, "cluster.toml").read(&shape::tables())?;
+        let document = Document::new(&text, "cluster.toml");
+        let file: shape::Cluster = document.read(&shape::tables())?;
+        let crio = check::crio(&file, &document.root())?;
         let mut files = Vec::new();
         if file.files.iter().any(|entry| entry.impact.is_some()) {
             for (checked, entry) in Config::parse(&text, folder)?
@@ -88,7 +138,10 @@ impl Policy {
             }
         }
         Ok(Self {
-            encrypt_secrets: file.security.encrypt_secrets == Some(true),
+            has_balancer: file.balancer.is_some(),
+            has_calico: file.network.cni == Some(CniChoice::Calico),
+            crio,
+            encrypt_secrets: file.security.encrypt_secrets,
             hardening: file.security.hardening,
             keys: KeyStorage {
                 unsaved: file.security.save_keys == Some(false),

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use super::explain::keys_of;
 use super::lenient::{List, Scalar, TextOr};
 use super::policy::{Hardening, PodSecurity, Prune, StatedImpact};
-use super::{Cni, Encoding, Firewall, Role, Selinux, Swap, Table};
-use crate::release::{Mirrors, Wanted};
+use super::{Encoding, Firewall, Role, Selinux, Swap, Table};
+use crate::release::Wanted;
 
 /// A Kubernetes cluster, as boot builds and keeps it.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -31,13 +31,15 @@ pub struct Cluster {
     pub vip_router_id: Option<u8>,
     /// `HOST[:PORT]` of a load balancer in front of the API servers.
     pub endpoint: Option<String>,
+    /// Give each node a balancer of its own, in place of `vip` or `endpoint`.
+    pub balancer: Option<super::Balancer>,
     /// The admin kubeconfig of a hosted control plane.
     pub kubeconfig: Option<String>,
     /// Let ordinary pods run on control planes.
     pub schedule_on_control_plane: bool,
     /// Sign the kubelets' serving certificates with a CA that the API server verifies.
     pub kubelet_ca: Option<bool>,
-    /// Whether boot installs containerd or the hosts bring a runtime.
+    /// The runtime that boot installs, or `external` for one that the hosts bring.
     pub runtime: super::RuntimeChoice,
     /// The socket of an external runtime.
     pub cri_socket: Option<String>,
@@ -66,6 +68,7 @@ pub struct Cluster {
     /// Each add-on's settings, by its name.
     pub addons: BTreeMap<String, Addon>,
     pub containerd: Containerd,
+    pub crio: Crio,
     pub helm: Helm,
     pub proxy: Proxy,
     /// How to pull from each image registry, by its host or `*`.
@@ -105,7 +108,7 @@ pub struct Ssh {
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
     /// Which pod network boot installs.
-    pub cni: Option<Cni>,
+    pub cni: Option<super::CniChoice>,
     /// The pods' addresses.
     pub pods: List,
     /// The Services' addresses.
@@ -273,7 +276,7 @@ pub struct Addon {
     pub prune_data: bool,
 }
 
-/// The runtime that boot installs.
+/// The containerd that boot installs.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Containerd {
@@ -284,6 +287,17 @@ pub struct Containerd {
     /// An exact version of the CNI plugins.
     pub cni_plugins_version: Option<String>,
     /// Merged into containerd's `config.toml`.
+    #[schemars(with = "Table")]
+    pub config: toml::Table,
+}
+
+/// The CRI-O that boot installs.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Crio {
+    /// An exact version of CRI-O, of the cluster's Kubernetes minor.
+    pub version: Option<String>,
+    /// Merged into the table `[crio]` of CRI-O's configuration.
     #[schemars(with = "Table")]
     pub config: toml::Table,
 }
@@ -337,6 +351,26 @@ pub struct Downloads {
     pub mirrors: Mirrors,
 }
 
+/// Base URLs that replace upstream's.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table of base URLs")]
+pub struct Mirrors {
+    /// Replaces `https://dl.k8s.io`.
+    pub kubernetes: Option<String>,
+    /// Replaces `https://github.com/containerd/containerd/releases/download`.
+    pub containerd: Option<String>,
+    /// Replaces `https://github.com/opencontainers/runc/releases/download`.
+    pub runc: Option<String>,
+    /// Replaces `https://github.com/containernetworking/plugins/releases/download`.
+    pub cni_plugins: Option<String>,
+    /// Replaces `https://storage.googleapis.com/cri-o/artifacts`.
+    pub crio: Option<String>,
+    /// Replaces `https://get.helm.sh`.
+    pub helm: Option<String>,
+    /// The start of a chart repository's URL, and what replaces it.
+    pub charts: BTreeMap<String, String>,
+}
+
 /// kubeadm's own settings.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -353,7 +387,7 @@ pub struct Kubeadm {
 }
 
 /// Every table below the top level, and its keys.
-pub fn tables() -> [(&'static str, &'static [&'static str]); 16] {
+pub fn tables() -> [(&'static str, &'static [&'static str]); 17] {
     [
         ("[ssh]", keys_of::<Ssh>()),
         ("[network]", keys_of::<Network>()),
@@ -364,6 +398,7 @@ pub fn tables() -> [(&'static str, &'static [&'static str]); 16] {
         ("`from`, in [[files]]", keys_of::<Origin>()),
         ("[hooks]", keys_of::<Hooks>()),
         ("[containerd]", keys_of::<Containerd>()),
+        ("[crio]", keys_of::<Crio>()),
         ("[addons.NAME]", keys_of::<Addon>()),
         ("[helm]", keys_of::<Helm>()),
         ("[proxy]", keys_of::<Proxy>()),

@@ -10,7 +10,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::policy::{Hardening, PodSecurity, Prune, RuntimeChoice, StatedImpact};
 use super::schema::described;
 use super::spelling::{fold, suggest};
-use super::{Cni, Encoding, Firewall, Network, Role, Runtime, Selinux, Swap, Taint, Window, names};
+use super::{
+    Balancer, Cni, CniChoice, Encoding, Firewall, Network, Role, Runtime, Selinux, Swap, Taint,
+    Window, names,
+};
 use crate::error::{Error, Result};
 
 /// The value whose spelling is `text`, whatever its letter case and separators.
@@ -74,7 +77,10 @@ words!(Cni, "pod network", Flannel: "flannel", Cilium: "cilium", None: "none";
     "for another, set \"none\" and make it an add-on of your own");
 words!(Runtime, "runtime", Containerd: "containerd", External: "external";
     "\"external\" uses the CRI-O, cri-dockerd or containerd that the hosts have");
-words!(RuntimeChoice, "runtime", Containerd: "containerd", External: "external", Any: "any";
+words!(CniChoice, "pod network", Flannel: "flannel", Cilium: "cilium", Calico: "calico", None: "none";
+    "for another, set \"none\" and make it an add-on of your own");
+words!(Balancer, "balancer", Local: "local"; "for a load balancer of your own, set `endpoint`");
+words!(RuntimeChoice, "runtime", Containerd: "containerd", Crio: "cri-o", External: "external", Any: "any";
     "\"external\" uses the CRI-O, cri-dockerd or containerd that the hosts have");
 words!(Swap, "swap setting", Off: "off", Allow: "allow");
 words!(Firewall, "firewall setting", Open: "open", Disable: "disable", Leave: "leave");

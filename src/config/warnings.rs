@@ -10,7 +10,7 @@ impl Config {
         let control_planes = self.control_planes().count();
         if control_planes > 1 && self.vip.is_none() && self.endpoint.is_none() {
             warnings.push(format!(
-                "there are {control_planes} control planes but neither `vip` nor `endpoint`: every node reaches the \
+                "there are {control_planes} control planes but no `vip`, `balancer` or `endpoint`: every node reaches the \
                  API through the first one's address, which is a single point of failure. Set one of them before \
                  the cluster is built"
             ));

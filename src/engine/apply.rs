@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Download, File, Resource, Session, Unit, UnitGoal, proxy_env};
 use crate::error::{Error, Result};
 use crate::host::{DOWNLOAD_FUNCTIONS, Script, sysctl_path};
+use crate::release::ReleaseFile;
 use crate::shell::{emit, join, quote};
 
 /// A stalled transfer fails much sooner; this only bounds a very slow one.
@@ -74,10 +75,15 @@ impl Session<'_> {
         if self.run.cluster.supply.is_some() {
             return Ok(());
         }
-        let digests = self.run.pins.digests(self, downloads).await?;
+        let files = Vec::from_iter(
+            downloads
+                .iter()
+                .map(|download| self.run.cluster.file_of(download)),
+        );
+        let digests = self.run.pins.digests_of(self, &files).await?;
         let mut body = DOWNLOAD_FUNCTIONS.to_owned();
-        for (download, digest) in downloads.iter().zip(&digests) {
-            let (name, fetch) = (download.artifact.name(), self.fetch(download, digest));
+        for (file, digest) in files.iter().zip(&digests) {
+            let (name, fetch) = (file.name, fetch(file, digest));
             body += &format!("grep -qs {digest} /var/lib/boot/installed/{name} || {fetch} &\n");
         }
         let script = Script::new("download ahead", body + "wait");
@@ -86,21 +92,23 @@ impl Session<'_> {
 
     /// Fills the host's cache without installing anything. Returns the checked file's path.
     pub async fn cache(&self, download: &Download) -> Result<String> {
-        let digest = self.run.pins.digests(self, &[download]).await?.concat();
-        let script = self.obtain(download, &digest).await?;
+        self.cache_file(&self.run.cluster.file_of(download)).await
+    }
+
+    pub(crate) async fn cache_file(&self, file: &ReleaseFile) -> Result<String> {
+        let (digest, script) = self.obtain(file).await?;
         self.remote.run(&script).await?;
         Ok(format!("/var/lib/boot/cache/{digest}"))
     }
 
     async fn install(&self, download: &Download) -> Result<Script> {
-        let digest = self.run.pins.digests(self, &[download]).await?.concat();
+        let (digest, mut script) = self.obtain(&self.run.cluster.file_of(download)).await?;
         let place = if download.archive {
             "boot_unpack"
         } else {
             "boot_install"
         };
         let version = download.version.to_string();
-        let mut script = self.obtain(download, &digest).await?;
         script.body += &format!(
             "\n{}{place} {}",
             owe_restarts(&download.restart),
@@ -109,32 +117,23 @@ impl Session<'_> {
         Ok(script)
     }
 
-    /// A script after which the checked file is in the host's cache.
-    async fn obtain(&self, download: &Download, digest: &str) -> Result<Script> {
+    /// The file's digest, and a script after which the checked file is in the host's cache.
+    pub(crate) async fn obtain(&self, file: &ReleaseFile) -> Result<(String, Script)> {
+        let digest = self
+            .run
+            .pins
+            .digests_of(self, std::slice::from_ref(file))
+            .await?
+            .concat();
         let (command, line) = match self.run.cluster.supply {
             Some(_) => (
-                format!("check {}", download.artifact.name()),
-                self.push(download, digest).await?,
+                format!("check {}", file.name),
+                self.push(file, &digest).await?,
             ),
-            None => (
-                format!("download {}", self.url(download)),
-                self.fetch(download, digest),
-            ),
+            None => (format!("download {}", file.url), fetch(file, &digest)),
         };
         let body = format!("{DOWNLOAD_FUNCTIONS}\n{line}");
-        Ok(self.online(Script::new(command, body)))
-    }
-
-    fn fetch(&self, download: &Download, digest: &str) -> String {
-        let arguments = join([download.artifact.name(), &self.url(download), digest]);
-        format!("boot_fetch {arguments}")
-    }
-
-    fn url(&self, download: &Download) -> String {
-        let mirrors = &self.run.cluster.config.downloads.mirrors;
-        download
-            .artifact
-            .url(&download.version, download.arch, mirrors)
+        Ok((digest, self.online(Script::new(command, body))))
     }
 
     fn online(&self, script: Script) -> Script {
@@ -187,6 +186,10 @@ impl Unit {
             script
         }
     }
+}
+
+fn fetch(file: &ReleaseFile, digest: &str) -> String {
+    format!("boot_fetch {}", join([file.name, &file.url, digest]))
 }
 
 fn owe_restarts(units: &[String]) -> String {

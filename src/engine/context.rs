@@ -8,14 +8,16 @@ use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::core::v1 as core;
 use time::OffsetDateTime;
 
-use super::Node;
+use super::{Download, Node};
 use crate::addons::{self, Addon};
-use crate::config::{Cni, Config, Endpoint, FileEntry, Folder, Host, Lock, Policy, Role};
+use crate::config::{
+    Cni, Config, Endpoint, FileEntry, Folder, Host, Lock, Policy, Role, RuntimeChoice,
+};
 use crate::error::Result;
 use crate::host::{Facts, Record};
 use crate::kube;
 use crate::pki::{Certificate, Store};
-use crate::release::{self, Minor, Versions};
+use crate::release::{self, Arch, Minor, ReleaseFile, Versions};
 use crate::supply::{Needs, Supply};
 use crate::template::ClusterValues;
 
@@ -156,6 +158,38 @@ impl Cluster {
             versions: &self.versions,
             addons: &self.addons,
         }
+    }
+
+    /// `None` unless boot installs CRI-O. A pin holds until Kubernetes moves to another minor.
+    pub(crate) fn crio_version(&self) -> Option<semver::Version> {
+        let (policy, minor) = (self.policy(), self.versions.kubernetes.minor);
+        let pinned = self
+            .lock
+            .crio
+            .clone()
+            .filter(|pinned| pinned.minor == minor);
+        let version = policy.crio.version.clone().or(pinned);
+        (policy.runtime == RuntimeChoice::Crio).then(|| version.unwrap_or(release::crio(minor)))
+    }
+
+    pub(crate) fn crio_file(&self, arch: Arch) -> Option<ReleaseFile> {
+        let mirror = self.policy().crio.mirror.as_deref();
+        Some(ReleaseFile::crio(self.crio_version()?, arch, mirror))
+    }
+
+    pub(crate) fn file_of(&self, download: &Download) -> ReleaseFile {
+        (download.artifact).file(
+            &download.version,
+            download.arch,
+            &self.config.downloads.mirrors,
+        )
+    }
+
+    /// Notes in `lock` the version of everything that this cluster runs.
+    pub(crate) fn pin_versions(&self, lock: &mut Lock) {
+        lock.versions = Some(self.versions.clone());
+        lock.addons = self.addon_pins();
+        lock.crio = self.crio_version();
     }
 
     /// The add-ons, rendered for this kubelet CA.

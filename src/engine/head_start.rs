@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::time::timeout;
 
-/// The longest that a host waits. `kubeadm init` and its first signed token take longer, so a
+/// The longest that a host waits. `kubeadm init` takes about as long, so a
 /// host with a link of its own loses nothing.
 pub const PATIENCE: Duration = Duration::from_secs(15);
 

@@ -69,6 +69,11 @@ impl Machine {
         })
     }
 
+    /// Another host, reached in the same way.
+    pub(crate) fn beside(&self, host: &Host) -> Arc<Self> {
+        Self::new(host, &self.access)
+    }
+
     pub fn label(&self) -> &str {
         &self.report.host
     }

@@ -11,6 +11,7 @@ use crate::config::{Config, Lock};
 use crate::error::{Error, Result};
 use crate::host::{Facts, Remote, Script};
 use crate::local::held;
+use crate::release::ReleaseFile;
 use crate::shell::join;
 
 /// How long a host defers to another that is already fetching, which may have no way out.
@@ -35,42 +36,33 @@ impl Pins {
         session: &Session<'_>,
         wanted: &[&Download],
     ) -> Result<Vec<String>> {
-        let all = || wanted.iter().map(|download| self.known(download)).collect();
+        let files = wanted
+            .iter()
+            .map(|download| session.run.cluster.file_of(download));
+        self.digests_of(session, &Vec::from_iter(files)).await
+    }
+
+    pub(super) async fn digests_of(
+        &self,
+        session: &Session<'_>,
+        wanted: &[ReleaseFile],
+    ) -> Result<Vec<String>> {
+        let all = || wanted.iter().map(|file| self.known(file)).collect();
         if let Some(digests) = all() {
             return Ok(digests);
         }
         let _fetching = tokio::time::timeout(PATIENCE, self.fetching.lock()).await;
         let cluster = &session.run.cluster;
-        let missing: Vec<&Download> = (wanted.iter().copied())
-            .filter(|download| self.known(download).is_none())
-            .collect();
-        let mirrors = &cluster.config.downloads.mirrors;
-        let urls: Vec<String> = (missing.iter())
-            .map(|d| d.artifact.checksum_url(&d.version, d.arch, mirrors))
-            .collect();
+        let missing = Vec::from_iter(wanted.iter().filter(|file| self.known(file).is_none()));
+        let urls = Vec::from_iter(missing.iter().map(|file| file.checksum_url.clone()));
         let texts = match &cluster.supply {
-            Some(supply) => {
-                let each = missing.iter();
-                try_join_all(each.map(|d| supply.digest(d.artifact, &d.version, d.arch))).await?
-            }
+            Some(supply) => try_join_all(missing.iter().map(|file| supply.digest_of(file))).await?,
             None => fetch_texts(&session.remote, &cluster.config, &session.facts, &urls).await?,
         };
         let lock = Lock::edit(&cluster.folder, |lock| {
-            for (
-                Download {
-                    artifact,
-                    version,
-                    arch,
-                    ..
-                },
-                text,
-            ) in missing.iter().zip(&texts)
-            {
+            for (file, text) in missing.iter().zip(&texts) {
                 // Another process may have pinned it meanwhile; the first pin stands.
-                if lock.digest(*artifact, version, *arch).is_none() {
-                    let digest = artifact.parse_checksum(text, version, *arch)?;
-                    lock.set_digest(*artifact, version, *arch, digest);
-                }
+                lock.pin(&file.key(), file.parse_checksum(text)?);
             }
             Ok(lock.clone())
         })?;
@@ -81,10 +73,8 @@ impl Pins {
         })
     }
 
-    fn known(&self, download: &Download) -> Option<String> {
-        let lock = held(&self.lock);
-        let digest = lock.digest(download.artifact, &download.version, download.arch);
-        digest.map(str::to_owned)
+    fn known(&self, file: &ReleaseFile) -> Option<String> {
+        held(&self.lock).pinned(&file.key()).map(str::to_owned)
     }
 }
 

@@ -165,8 +165,7 @@ impl Run {
         let cluster = &self.cluster;
         let ca = self.view().pki.ca().filter(|_| served);
         Lock::edit(&cluster.folder, |lock| {
-            lock.versions = Some(cluster.versions.clone());
-            lock.addons = cluster.addon_pins();
+            cluster.pin_versions(lock);
             let pin = lock.cluster.get_or_insert_with(|| ClusterPin {
                 id: cluster.id.clone(),
                 ca_sha256: None,

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Download, Session};
+use super::Session;
 use crate::error::{Cause, Error, Result};
+use crate::release::ReleaseFile;
 use crate::supply::{Stream, Supply};
 
 const CHUNK: usize = 256 * 1024;
@@ -53,8 +54,8 @@ impl Session<'_> {
 
     /// Puts a program where a download would have put it, unless the host has it cached.
     /// Returns shell that checks it, to follow `download.sh`.
-    pub(super) async fn push(&self, of: &Download, digest: &str) -> Result<String> {
-        let name = of.artifact.name();
+    pub(super) async fn push(&self, of: &ReleaseFile, digest: &str) -> Result<String> {
+        let name = of.name;
         let cached =
             format!("test -e /var/lib/boot/cache/{digest} -a -e /run/boot/checked-{digest}");
         if self
@@ -67,7 +68,7 @@ impl Session<'_> {
         {
             return Ok(String::new());
         }
-        let blob = self.supply()?.file(of.artifact, &of.version, of.arch);
+        let blob = self.supply()?.blob_of(of);
         let blob = self.run.unless_stopped(blob).await?;
         // A new file, since the upload of a dropped link may still have the old one open.
         let part = format!("/var/lib/boot/cache/{name}.part");

@@ -211,7 +211,9 @@ impl Facts {
             "/run/crio/crio.sock",
             "/run/cri-dockerd.sock",
         ];
-        !self.in_force.versions.contains_key("containerd")
+        !["containerd", "cri-o"]
+            .iter()
+            .any(|name| self.in_force.versions.contains_key(*name))
             && (self.is_member() || sockets.iter().any(|socket| self.exists(socket)))
     }
 
@@ -253,7 +255,9 @@ fn parse_os(text: &str) -> Os {
 fn parse_address(line: &str) -> Option<Address> {
     let words: Vec<&str> = line.split_whitespace().collect();
     let fleeting = ["temporary", "deprecated", "dadfailed"];
-    if fleeting.iter().any(|flag| words.contains(flag)) {
+    // keepalived marks an IPv6 VIP as deprecated, so that the host sends nothing from it.
+    let is_vip = words.contains(&"nodad") && words.get(3)?.ends_with("/128");
+    if !is_vip && fleeting.iter().any(|flag| words.contains(flag)) {
         return None;
     }
     let text = words.get(3)?;

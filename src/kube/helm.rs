@@ -121,6 +121,17 @@ impl Kube {
         patches: &[Value],
         limit: Duration,
     ) -> Result<()> {
+        self.install_with(name, chart, patches, limit, false).await
+    }
+
+    pub(crate) async fn install_with(
+        &self,
+        name: &str,
+        chart: &Chart,
+        patches: &[Value],
+        limit: Duration,
+        take_ownership: bool,
+    ) -> Result<()> {
         let timeout = format!("--timeout={}s", limit.as_secs().max(1));
         let mut files = vec![(
             "values.yaml".to_owned(),
@@ -151,6 +162,7 @@ impl Kube {
             &timeout,
         ]);
         args.extend(["--values=values.yaml", "--reset-values", "--history-max=5"]);
+        args.extend(take_ownership.then_some("--take-ownership"));
         let mut call = self.helm(&args, limit);
         if patches.is_empty() {
             call.setup += "patched=\n";

@@ -23,7 +23,7 @@ pub struct Row {
 pub async fn list(env: &Env, config: &Config) -> Result<Vec<Row>> {
     let cluster = resolve::offline(&env.folder, config)?;
     let available = addons::available(&Inputs {
-        folder: &env.folder,
+        folder: &cluster.folder,
         config,
         cluster: &cluster.values(),
         pinned: &cluster.lock.addons,

@@ -132,6 +132,9 @@ pub(super) async fn run(
     };
     let resolved = async {
         resolve::fetch_chosen(&mut cluster, false, None, &access.secrets, &wanted).await?;
+        if scope.no_exec && request.bundle.is_none() {
+            no_exec::refuse_local_helm(&cluster)?;
+        }
         bundle::supply(env, &mut cluster, request).await
     };
     env.unless_interrupted(resolved).await?;
@@ -215,6 +218,15 @@ async fn prepare(
 
     let look = async {
         let mut view = view::look(env, &config, fleet, &api, request.dry_run).await?;
+        let lacks_ca =
+            view.pki.get("ca.key").is_none() && !found.facts.exists("/etc/kubernetes/pki/ca.key");
+        if founder.is_some() && fleet.lock.has_served() && lacks_ca {
+            return Err(Error::failed(
+                "this cluster has run before, and neither the host nor the folder has its CA's key",
+            )
+            .because("kubeadm would make a new CA, which no node trusts")
+            .with_hint("run the interrupted `boot etcd restore` again"));
+        }
         resolve::online(&mut cluster, fleet, (&first.machine, found), &view).await?;
         let kube = if api.is_up() {
             Some(api.kube().await?)

@@ -26,6 +26,17 @@ pub async fn backup(
     if config.kubeconfig.is_some() {
         require_local_etcd(config)?;
     }
+    if recipients.is_empty()
+        && path
+            .extension()
+            .is_some_and(|end| end.eq_ignore_ascii_case("age"))
+    {
+        return Err(Error::usage(format!(
+            "{} would pass for encrypted, and hold the cluster's keys in the clear",
+            path.display()
+        ))
+        .with_hint("add --recipient, or set `recipients` under [security]"));
+    }
     let unwritable = format!("cannot write {}", path.display());
     if path.exists() && !(path.is_file() && is_replaceable(path).or_usage(&unwritable)?) {
         let message = format!("{} exists, and is not a backup", path.display());

@@ -41,11 +41,18 @@ pub async fn create(
         choose_patch(&mut cluster, newest.patch)?;
     }
     let gatherer = gatherer(env, &cluster, false)?;
-    let created = supply::create(&gatherer, &cluster.needs(), architectures, path).await?;
+    let created = supply::create_with(
+        &gatherer,
+        &cluster.needs(),
+        &|arch| cluster.crio_file(arch),
+        architectures,
+        path,
+    )
+    .await?;
     // The pins of a cluster that runs move when it is upgraded, not when that is prepared.
     Lock::edit(&env.folder, |lock| {
         if lock.versions.is_none() {
-            (lock.versions, lock.addons) = (Some(cluster.versions.clone()), cluster.addon_pins());
+            cluster.pin_versions(lock);
         }
         Ok(())
     })?;
@@ -66,7 +73,13 @@ pub(super) async fn supply(env: &Env, cluster: &mut Cluster, request: &Request) 
         {
             choose_patch(cluster, has.patch)?;
         }
-        Supply::from_bundle(bundle, &cluster.needs(), &cluster.lock).await?
+        Supply::from_bundle_with(
+            bundle,
+            &cluster.needs(),
+            &|arch| cluster.crio_file(arch),
+            &cluster.lock,
+        )
+        .await?
     } else if downloads.push {
         let gatherer = gatherer(env, cluster, request.dry_run)?;
         Supply::from_cache(gatherer, &cluster.needs()).await?

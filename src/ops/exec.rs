@@ -1,5 +1,6 @@
 //! `boot exec` and `boot ssh`.
 
+use std::io::{IsTerminal, stdin, stdout};
 use std::process::Command;
 use std::time::Duration;
 
@@ -100,6 +101,8 @@ pub(crate) async fn ssh(
     };
     let access = env.access(config, false);
     let mut command = Command::new("ssh");
+    // ssh gives a command no terminal by itself, and sudo may need one to ask for a password.
+    command.args((stdin().is_terminal() && stdout().is_terminal()).then_some("-t"));
     command.args(
         access
             .connector

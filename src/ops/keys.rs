@@ -11,7 +11,7 @@ use crate::age::Age;
 use crate::config::{KeyFolder, Role};
 use crate::engine::Run;
 use crate::error::{Error, Result};
-use crate::host::{ROTATION_KEYS, Script, read_keyring};
+use crate::host::{ROTATION_KEYS, Script, etcd, read_keyring};
 use crate::local::{self, MIB};
 use crate::pki::{KeyChange, Keyring, Provider, Rotation};
 use crate::steps::reconfigure::{Settings, encryption};
@@ -37,7 +37,7 @@ pub(super) async fn plan(
 ) -> Result<()> {
     let (folder, mut keys) = (&run.cluster.folder, run.view().pki.clone());
     if run.cluster.config.kubeconfig.is_some() {
-        if folder.policy().encrypt_secrets {
+        if folder.policy().encrypt_secrets == Some(true) {
             let hint = "remove it, and ask whoever runs the control plane".to_owned();
             env.warn(
                 "`encrypt_secrets` has no effect on a hosted control plane",
@@ -64,6 +64,16 @@ pub(super) async fn plan(
     if let Some(keyring) = held.values().next() {
         keys.insert(Keyring::NAME, keyring.to_yaml().into());
     }
+    let storage = &folder.policy().keys;
+    if storage.unsaved
+        && storage.recipients.is_empty()
+        && !KeyFolder(folder).plain_backups().is_empty()
+    {
+        env.warn(
+            "`save_keys` is false, but backups/ holds keys from before, in the clear",
+            Some("move its safety-*, replaced-* and reset-* to a safe place".to_owned()),
+        );
+    }
     // A new cluster's keys are not known yet.
     if !fleet.members().is_empty() {
         keys.due.folder = KeyFolder(folder).changes(&keys)?;
@@ -73,6 +83,22 @@ pub(super) async fn plan(
         Goal::AsConfigured => keys.due.encryption = key_change(env, run, fleet, held, false)?,
         Goal::NewSecretsKey => keys.due.encryption = key_change(env, run, fleet, held, true)?,
         Goal::NewCas(names) => keys.due.rotation = Some(rotation(env, run, fleet, names).await?),
+    }
+    let is_changing = keys
+        .due
+        .encryption
+        .as_ref()
+        .is_some_and(|own| own.possible && !own.is_done());
+    if let Some((plane, _)) = fleet
+        .members()
+        .first()
+        .filter(|_| is_changing && !run.cluster.config.has_own_etcd())
+    {
+        let tried = etcd::find(&plane.machine.remote().await?, "/boot/", |_| false).await;
+        tried.map_err(|error| {
+            error.within("boot must read the external etcd to prove that every Secret has the new key")
+                .with_hint("let the API server's login use etcd's JSON gateway, or put `encrypt_secrets` back; nothing was changed")
+        })?;
     }
     run.update_view(|view| view.pki.due = keys.due);
     Ok(())
@@ -102,7 +128,19 @@ fn key_change(
         None => Keyring::of(&Provider::Identity),
     };
     let unloaded = view.peers.iter().any(|peer| secrets::is_unloaded(peer));
-    let mut change = KeyChange::new(held, first, encrypt, replace && !unloaded);
+    // An old copy of the folder must not undo encryption by saying nothing.
+    let is_unsaid = !encrypt
+        && run.cluster.policy().encrypt_secrets.is_none()
+        && first.secrets().next().is_some();
+    if is_unsaid {
+        env.warn(
+            "the cluster encrypts Secrets, though cluster.toml does not ask for it, and goes on doing so",
+            Some("set `encrypt_secrets` under [security] to true, or to false to decrypt them".to_owned()),
+        );
+    }
+    let mut change = KeyChange::new(held, first, encrypt || is_unsaid, replace && !unloaded);
+    // A new cluster starts with its final key.
+    change.possible = !fleet.members().is_empty();
     change
         .first
         .secrets()
@@ -189,7 +227,7 @@ async fn rotation(env: &Env, run: &Run, fleet: &Fleet, names: &[&'static str]) -
             env.notice(format!("going on with the rotation of {all}"));
             begun
         }
-        None => begin(run, names)?,
+        None => begin(env, run, names)?,
     };
     if rotation.concerns_workers() {
         for worker in &fleet.workers {
@@ -211,7 +249,7 @@ async fn rotation(env: &Env, run: &Run, fleet: &Fleet, names: &[&'static str]) -
     Ok(rotation)
 }
 
-fn begin(run: &Run, names: &[&'static str]) -> Result<Rotation> {
+fn begin(env: &Env, run: &Run, names: &[&'static str]) -> Result<Rotation> {
     let (config, view) = (&run.cluster.config, run.view());
     if view.nodes.is_none() {
         return Err(Error::failed("a rotation begins only while the API serves")
@@ -237,6 +275,14 @@ fn begin(run: &Run, names: &[&'static str]) -> Result<Rotation> {
         return Err(
             Error::usage(format!("this cluster has no {name} CA that boot manages"))
                 .with_hint("leave it out of --ca"),
+        );
+    }
+    if (names.is_empty() || names.contains(&Rotation::CLUSTER))
+        && view.pki.ca().is_some_and(|ca| ca.forbids_sub_cas())
+    {
+        env.warn(
+            "the cluster's CA may not sign another CA, so pods that use the API lose it until they restart",
+            Some("restart them as soon as rotation.announce is done".to_owned()),
         );
     }
     let all = Vec::from_iter(

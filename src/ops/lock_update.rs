@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use semver::Version;
+
 use super::fleet::Fleet;
 use super::{Env, resolve};
 use crate::config::{Config, Lock};
 use crate::error::{Error, Result};
-use crate::release::{Artifact, Versions};
+use crate::release;
+use crate::release::{Artifact, ReleaseFile, Versions};
 
 /// Each thing that moved, as `(name, from, to)`.
 pub async fn update(env: &Env, config: &Config, dry_run: bool) -> Result<Vec<[String; 3]>> {
@@ -46,9 +49,16 @@ pub async fn update(env: &Env, config: &Config, dry_run: bool) -> Result<Vec<[St
         helm: newer(Artifact::Helm),
     });
     cluster.versions = resolve::versions(config, &moved, kubernetes);
-    let addons_before = std::mem::take(&mut cluster.lock.addons);
+    let mut addons_before = std::mem::take(&mut cluster.lock.addons);
+    let crio = |version: Version| (ReleaseFile::CRIO.to_owned(), version.to_string());
+    addons_before.extend(cluster.lock.crio.clone().map(crio));
+    cluster
+        .lock
+        .crio
+        .take_if(|pinned| *pinned < release::crio(pinned.minor));
     resolve::load_addons(&mut cluster, None)?;
-    let addons = cluster.addon_pins();
+    let mut addons = cluster.addon_pins();
+    addons.extend(cluster.crio_version().map(crio));
 
     let named = |versions: &Versions, addons: &BTreeMap<String, String>| {
         let programs = [
@@ -76,7 +86,7 @@ pub async fn update(env: &Env, config: &Config, dry_run: bool) -> Result<Vec<[St
         });
     if !dry_run {
         Lock::edit(&env.folder, |lock| {
-            (lock.versions, lock.addons) = (Some(cluster.versions.clone()), addons.clone());
+            cluster.pin_versions(lock);
             lock.unpin_images();
             Ok(())
         })?;

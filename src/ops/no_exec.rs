@@ -1,11 +1,13 @@
 //! `boot plan --no-exec`, for a folder that nobody has reviewed yet.
 
+use std::fs;
 use std::path::Path;
 
 use super::Env;
+use crate::addons::Addon;
 use crate::config::{Config, Source};
-use crate::engine::Step;
 use crate::engine::schedule::Playbook;
+use crate::engine::{Cluster, Step};
 use crate::error::{Error, Result};
 use crate::local::{self, MIB};
 use crate::pki::Kubeconfig;
@@ -29,7 +31,9 @@ pub(super) fn restrict(env: &Env, config: &Config, playbook: &mut Playbook) -> R
             _ if skips(source) => unchecked.push(name.clone()),
             Source::File(path) => require_inside(env, path)?,
             Source::Secret(key) | Source::ConfigMap(key) => {
-                key.kubeconfig.as_deref().map_or(Ok(()), check_kubeconfig)?
+                if let Some(path) = &key.kubeconfig {
+                    require_inside(env, path).and_then(|()| check_kubeconfig(path))?;
+                }
             }
             _ => {}
         }
@@ -43,11 +47,10 @@ pub(super) fn restrict(env: &Env, config: &Config, playbook: &mut Playbook) -> R
         .kubeconfig
         .as_deref()
         .map_or(Ok(()), check_kubeconfig)?;
-    config
-        .ssh
-        .config
-        .as_deref()
-        .map_or(Ok(()), check_ssh_config)?;
+    config.ssh.config.as_deref().map_or(Ok(()), |path| {
+        require_inside(env, path).and_then(|()| check_ssh_config(path))
+    })?;
+    check_links(env, &env.folder.addons())?;
     for batch in playbook
         .phases
         .iter_mut()
@@ -66,6 +69,33 @@ pub(super) fn restrict(env: &Env, config: &Config, playbook: &mut Playbook) -> R
             ),
             None,
         );
+    }
+    Ok(())
+}
+
+/// With `push`, the folder chooses the helm that boot downloads and runs to read a chart.
+pub(super) fn refuse_local_helm(cluster: &Cluster) -> Result<()> {
+    let downloads = &cluster.config.downloads;
+    if downloads.push && downloads.bundle.is_none() && cluster.addons.iter().any(Addon::needs_helm)
+    {
+        return Err(Error::usage("--no-exec cannot plan a chart with `push`")
+            .because("boot would download helm from where the folder says, and run it here")
+            .with_hint("plan with a bundle, or without --no-exec once the change is reviewed"));
+    }
+    Ok(())
+}
+
+/// Refuses a link below `folder` that leads out of the cluster folder, or to another folder, in
+/// which there could be more.
+fn check_links(env: &Env, folder: &Path) -> Result<()> {
+    require_inside(env, folder)?;
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let path = entry.path();
+        match (path.is_symlink(), path.is_dir()) {
+            (true, true) => return Err(refusal(&path, "it is a link to a folder")),
+            (false, true) => check_links(env, &path)?,
+            (_, false) => require_inside(env, &path)?,
+        }
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ use crate::kube::Kube;
 use crate::local::{self, MIB};
 use crate::pki::random_id;
 use crate::release::{self, Versions};
+use crate::steps;
 use crate::steps::render_user_file;
 
 /// Stands for an address that only a host can tell. It is from a range kept for documentation.
@@ -64,6 +65,11 @@ pub fn offline(folder: &Folder, config: &Config) -> Result<Cluster> {
             let pem = local::read_text(path, MIB)?.ok_or_else(missing)?;
             cluster.registry_cas.insert(name.clone(), pem);
         }
+    }
+    if cluster.crio_version().is_some() {
+        // A bundle knows the pause image of boot's containerd by itself, and must be told CRI-O's.
+        let pause = steps::crio_pause_image(&cluster);
+        cluster.config.downloads.images.push(pause);
     }
     load_addons(&mut cluster, None)?;
     Ok(cluster)

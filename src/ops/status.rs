@@ -15,7 +15,7 @@ use super::{Env, hosted_plane, registered, resolve};
 use crate::addons::{self, Applied};
 use crate::config::{Config, Lock, Role};
 use crate::engine::{Cluster, Machine, Node};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Kind, Result};
 use crate::host::etcd::{self, Member};
 use crate::host::health::Health;
 use crate::host::{Facts, Remote, Script};
@@ -62,6 +62,7 @@ pub struct AddonRow {
 struct Seen {
     row: Row,
     member: Option<Visited>,
+    attempt: Option<Visited>,
 }
 
 /// A member of this cluster that answered.
@@ -77,6 +78,8 @@ pub(super) struct Visited {
 pub(super) struct Survey {
     pub status: Status,
     pub members: Vec<Visited>,
+    /// Hosts on which `kubeadm init` or `join` has not succeeded.
+    pub attempts: Vec<Visited>,
     pub kube: Option<Kube>,
     pub nodes: Vec<ApiNode>,
     /// etcd's members, each with whether it is healthy.
@@ -89,7 +92,12 @@ pub async fn status(env: &Env, config: &Config) -> Result<Status> {
 
 impl Survey {
     pub async fn close(self) -> Status {
-        let closed = join_all(self.members.iter().map(|own| own.remote.connection.close()));
+        let closed = join_all(
+            self.members
+                .iter()
+                .chain(&self.attempts)
+                .map(|own| own.remote.connection.close()),
+        );
         let _ = tokio::time::timeout(Duration::from_secs(2), closed).await;
         self.status
     }
@@ -97,7 +105,11 @@ impl Survey {
 
 pub(super) async fn survey(env: &Env, config: &Config) -> Result<Survey> {
     let (lock, pki) = (Lock::load(&env.folder)?, Store::load(&env.folder.pki())?);
-    let identity = hosted_plane::identity(config, &lock, &pki).await?;
+    let identity = match hosted_plane::identity(config, &lock, &pki).await {
+        // The hosts can be checked without the hosted API, whose silence is then a finding.
+        Err(error) if error.kind != Kind::Usage && lock.has_served() => Identity::new(&lock, &pki)?,
+        identity => identity?,
+    };
     let access = env.access(config, true);
     let machines: Vec<_> = (config.hosts.iter())
         .map(|host| Machine::new(host, &access))
@@ -127,6 +139,10 @@ pub(super) async fn survey(env: &Env, config: &Config) -> Result<Survey> {
             }
         }
     }
+    let attempts = seen
+        .iter_mut()
+        .filter_map(|seen| seen.attempt.take())
+        .collect();
     let (mut rows, visited): (Vec<Row>, Vec<_>) =
         seen.into_iter().map(|seen| (seen.row, seen.member)).unzip();
     rows.extend(unlisted.into_iter().map(|node| {
@@ -148,6 +164,7 @@ pub(super) async fn survey(env: &Env, config: &Config) -> Result<Survey> {
             addons: addon_rows(env, config, applied.flatten()),
         },
         members: visited.into_iter().flatten().collect(),
+        attempts,
         kube,
         nodes: nodes.unwrap_or_default(),
         etcd: members,
@@ -164,7 +181,7 @@ async fn look(config: &Config, identity: &Identity, machine: &Machine) -> Seen {
         listed: true,
         ..Row::default()
     };
-    let mut member = None;
+    let (mut member, mut attempt) = (None, None);
     let mut ask = async |remote: Remote| {
         let facts = Arc::new(remote.facts().await?);
         row.state = "not joined";
@@ -174,6 +191,16 @@ async fn look(config: &Config, identity: &Identity, machine: &Machine) -> Seen {
         let ours = identity.check(host.role, &facts);
         ours.inspect_err(|_| row.state = "foreign")?;
         if !facts.is_member() {
+            if facts.attempt.is_some() {
+                let health = Health::read(&remote, config.etcd_data()).await?;
+                attempt = Some(Visited {
+                    label: host.label(),
+                    node,
+                    remote,
+                    facts,
+                    health,
+                });
+            }
             return Ok(());
         }
         row.state = "unknown";
@@ -200,7 +227,11 @@ async fn look(config: &Config, identity: &Identity, machine: &Machine) -> Seen {
         // Stands unless some member of etcd answers.
         row.etcd = config.has_own_etcd().then_some("unhealthy");
     }
-    Seen { row, member }
+    Seen {
+        row,
+        member,
+        attempt,
+    }
 }
 
 pub(super) async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -4,8 +4,11 @@ use semver::Version;
 
 use super::fleet::Fleet;
 use crate::config::Endpoint;
-use crate::engine::Run;
+use crate::engine::{Context, Run};
 use crate::error::{Error, Result};
+use crate::kube::items;
+use crate::steps::balancer;
+use crate::steps::kubeadm::documents;
 use crate::steps::reconfigure::check_fixed;
 
 pub fn check(run: &Run, fleet: &Fleet) -> Result<()> {
@@ -31,14 +34,13 @@ pub fn check(run: &Run, fleet: &Fleet) -> Result<()> {
         };
         let (before, endpoint) = (record.endpoint.parse::<Endpoint>()?, &cluster.endpoint);
         let (moves, upgrades) = (before != *endpoint, record.kubernetes != *wanted);
-        // Only a host's own address goes on working while the nodes move.
-        let mut addresses = cluster.control_plane_addresses.iter();
-        if moves && !addresses.any(|address| address.to_string() == before.host) {
-            return Err(Error::usage(format!(
-                "the cluster's endpoint is {before}, and the folder asks for {endpoint}"
-            ))
-            .because("a cluster can move only from the address of one of its control planes")
-            .with_hint("put `vip` or `endpoint` back as it was"));
+        if moves {
+            check_move(&context, &before, fleet)?;
+        } else if balancer::is_in_use(&found.facts) && !cluster.policy().has_balancer {
+            return Err(Error::usage(
+                "the cluster's nodes reach the API through balancers of their own",
+            )
+            .with_hint("put balancer = \"local\" back in cluster.toml"));
         }
         if moves && upgrades {
             return Err(
@@ -74,6 +76,46 @@ pub fn check(run: &Run, fleet: &Fleet) -> Result<()> {
         if left_behind || ahead {
             check_path(name, &version, wanted)?;
         }
+    }
+    Ok(())
+}
+
+/// `context` is that of a control plane which still has the endpoint `before`.
+fn check_move(context: &Context, before: &Endpoint, fleet: &Fleet) -> Result<()> {
+    let (cluster, view) = (context.cluster, context.view);
+    let to_balancer = cluster.policy().has_balancer;
+    // The old endpoint must go on working while the nodes move, and so stay in the certificates.
+    let is_own = (cluster.control_plane_addresses.iter()).any(|own| own.to_string() == before.host);
+    let is_kept = items(&documents::cluster(context), "/apiServer/certSANs")
+        .contains(&before.host.as_str().into());
+    if !(is_own || to_balancer && is_kept) {
+        let error = Error::usage(format!(
+            "the cluster's endpoint is {before}, and the folder asks for {}",
+            cluster.endpoint
+        ));
+        return Err(match to_balancer {
+            true => error.because("the old one must go on working while the nodes move").with_hint(format!(
+                "add {:?} to certSANs in [kubeadm.cluster.apiServer]", before.host)),
+            false => error
+                .because("to a `vip` or `endpoint`, a cluster can move only from the address of one of its control planes")
+                .with_hint("put `vip`, `balancer` or `endpoint` back as it was"),
+        });
+    }
+    let is_in_run = |name: &&String| {
+        let peer = view.peers.iter().find(|peer| peer.node.name == **name);
+        peer.is_some_and(|peer| fleet.selected().any(|own| own.label() == peer.label))
+    };
+    let names = view.nodes.iter().flat_map(|nodes| nodes.keys());
+    let left_out = Vec::from_iter(names.filter(|name| !is_in_run(name)).map(String::as_str));
+    if to_balancer && !left_out.is_empty() {
+        return Err(Error::usage(format!(
+            "these nodes would get no balancer: {}",
+            left_out.join(", ")
+        ))
+        .because("kube-proxy looks for the API at the same address on every node")
+        .with_hint(
+            "list every node in cluster.toml, see that each answers, and apply without --limit",
+        ));
     }
     Ok(())
 }

@@ -66,6 +66,13 @@ impl Certificate {
         own.verify_signature(Some(ca.public_key())).is_ok()
     }
 
+    /// Whether it is a CA with a path length of 0, as one that an organisation issues often is.
+    pub(crate) fn forbids_sub_cas(&self) -> bool {
+        let limit =
+            |x509: X509Certificate| x509.basic_constraints().ok()??.value.path_len_constraint;
+        self.x509().ok().and_then(limit) == Some(0)
+    }
+
     /// Whole days, rounded down: negative from the moment it expires.
     pub fn days_left(&self, now: OffsetDateTime) -> i64 {
         (self.not_after - now).whole_seconds().div_euclid(86_400)

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::row;
+use super::{ReleaseFile, row};
 use crate::error::{Error, Result};
 
 const RUNC: Version = Version::new(1, 4, 3);
@@ -132,27 +132,18 @@ impl Artifact {
 
     /// Finds this file's digest in a bare hash or in `sha256sum` lines, signed or not.
     pub fn parse_checksum(self, text: &str, version: &Version, arch: Arch) -> Result<String> {
-        let file = self.file_name(version, arch);
-        let text = text.trim_start_matches('\u{feff}').trim();
-        let listed = text.lines().find_map(|line| {
-            let (digest, path) = line.trim().split_once(char::is_whitespace)?;
-            let name = path
-                .trim_start_matches([' ', '\t', '*'])
-                .rsplit('/')
-                .next()?;
-            (name == file && is_sha256(digest)).then_some(digest)
-        });
-        let digest = listed.or(is_sha256(text).then_some(text));
-        digest.map(str::to_ascii_lowercase).ok_or_else(|| {
-            let cause = match text.chars().next() {
-                None => "the checksum file is empty",
-                Some('<') => "the server sent a web page instead of a checksum file",
-                Some(_) => "the checksum file does not list it",
-            };
-            Error::failed(format!("no SHA-256 digest for {file} {version}"))
-                .because(cause)
-                .with_hint("check that this version exists, and any proxy or [downloads.mirrors]")
-        })
+        self.file(version, arch, &Mirrors::default())
+            .parse_checksum(text)
+    }
+
+    pub(crate) fn file(self, version: &Version, arch: Arch, mirrors: &Mirrors) -> ReleaseFile {
+        ReleaseFile {
+            name: self.name(),
+            version: version.clone(),
+            arch,
+            url: self.url(version, arch, mirrors),
+            checksum_url: self.checksum_url(version, arch, mirrors),
+        }
     }
 }
 

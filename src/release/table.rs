@@ -1,4 +1,4 @@
-//! Everything that varies by Kubernetes minor. A new release is one new row.
+//! Everything that varies by Kubernetes minor. A new release is one new row, and its CRI-O and Calico.
 
 use semver::Version;
 use time::Date;
@@ -98,6 +98,28 @@ impl Minor {
             minor @ ..24 => format!("kubelet-config-1.{minor}"),
             _ => "kubelet-config".to_owned(),
         }
+    }
+}
+
+/// The newest CRI-O that this boot knows for a minor. Its releases have Kubernetes' numbers.
+pub(crate) fn crio(minor: u64) -> Version {
+    let patch = match minor {
+        31..=33 => 13,
+        34 => 11,
+        35 => 6,
+        36 => 3,
+        _ => 0,
+    };
+    Version::new(1, minor, patch)
+}
+
+/// The version of Calico's chart for a minor.
+pub(crate) fn calico(minor: u64) -> &'static str {
+    match minor {
+        ..=31 => "v3.30.7",
+        32..=33 => "v3.31.7",
+        34..=36 => "v3.32.3",
+        _ => "v3.33.0",
     }
 }
 

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
+use super::cri::Puller;
 use super::kubeadm::documents;
 use super::{cri, supplied};
 use crate::addons::Addon;
-use crate::config::Runtime;
 use crate::engine::{Action, Context, Definition, Resource};
 use crate::error::Result;
 use crate::host::Script;
-use crate::shell::{emit, join, quote};
-use crate::supply::needs::image_repository;
+use crate::shell::{emit, join};
 use crate::template::to_yaml;
 
 pub(super) const STEPS: &[Definition] = &[Definition::new(
@@ -38,15 +37,21 @@ pub(super) fn for_version(context: &Context) -> Result<Vec<Resource>> {
     if let Some(supply) = &context.cluster.supply {
         return Ok(vec![supplied::images(context, supply, true)?]);
     }
-    let config = context.config;
-    // Only boot's own containerd is known to have ctr, which cannot use the CRI's credentials.
-    let own = config.runtime == Runtime::Containerd && !cri::is_moving(context);
-    let pull = if own && !cri::registries::has_login(config, image_repository(config)) {
-        by_ctr_script(context)
-    } else if own || context.is_control_plane() {
-        format!("kubeadm config images pull --config {CONFIG}")
+    let wanted = if context.is_control_plane() {
+        "."
     } else {
-        return Ok(Vec::new());
+        "/(pause|kube-proxy):"
+    };
+    let pull = match cri::of(context).puller(context) {
+        Puller::Direct(functions) => format!(
+            "{functions}\n{}\nboot_pull_images {CONFIG} '{wanted}' {}",
+            include_str!("images.sh"),
+            join(network_images(context)),
+        ),
+        Puller::Unknown if !context.is_control_plane() => return Ok(Vec::new()),
+        Puller::Kubeadm | Puller::Unknown => {
+            format!("kubeadm config images pull --config {CONFIG}")
+        }
     };
     let documents = to_yaml(&[documents::init(context), documents::cluster(context)]);
     let body = format!(
@@ -62,29 +67,6 @@ pub(super) fn for_version(context: &Context) -> Result<Vec<Resource>> {
     )
     .hint("check that this host can reach the registry, or set [proxy] or [registries]");
     Ok(vec![action.into()])
-}
-
-fn by_ctr_script(context: &Context) -> String {
-    let socket = cri::socket(context);
-    let wanted = if context.is_control_plane() {
-        "."
-    } else {
-        "/(pause|kube-proxy):"
-    };
-    // The daemon pulls at half the cost. But it unpacks only for its default snapshotter, and
-    // a member's has yet to learn of a proxy that came with the upgrade.
-    let snapshotter = cri::snapshotter(context);
-    let by_daemon = snapshotter == "overlayfs" && !context.facts.is_member();
-    format!(
-        "{functions}\nsocket={socket} hosts={hosts} snapshotter={snapshotter} by_client={by_client}
-        boot_pull_images {CONFIG} '{wanted}' {network}",
-        functions = include_str!("images.sh"),
-        socket = quote(socket.trim_start_matches("unix://")),
-        by_client = if by_daemon { "" } else { "yes" },
-        network = join(network_images(context)),
-        hosts = cri::registries::FOLDER,
-        snapshotter = quote(snapshotter),
-    )
 }
 
 /// No node is Ready until these run. A failure is no error, since a pod may have a login of its own.

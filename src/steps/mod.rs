@@ -4,7 +4,9 @@ pub(crate) mod addons;
 pub(crate) mod adopted;
 pub(crate) mod api;
 mod apparmor;
+pub(crate) mod balancer;
 mod by_host;
+mod calico;
 mod certificates;
 mod cri;
 mod diagnosis;
@@ -43,6 +45,7 @@ pub mod upgrade;
 mod vip;
 
 pub use by_host::Playbooks;
+pub(crate) use cri::crio_pause_image;
 pub use files::render_user_file;
 pub use hosted::pending_requests;
 pub(crate) use network::FUNCTIONS as NETWORK_FUNCTIONS;
@@ -60,6 +63,8 @@ fn all() -> Vec<Definition> {
         addons::STEPS,
         api::STEPS,
         apparmor::STEPS,
+        balancer::STEPS,
+        calico::STEPS,
         certificates::STEPS,
         cri::STEPS,
         drain::STEPS,

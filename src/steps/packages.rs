@@ -38,6 +38,7 @@ pub fn missing(context: &Context) -> Vec<Helper> {
         // Where the kernel has AppArmor, the runtime starts no container without the parser.
         ("apparmor_parser", facts.apparmor),
         ("semanage", selinux),
+        ("haproxy", context.cluster.policy().has_balancer),
         // The other families tell kured of a reboot by a file.
         (
             "needs-restarting",
@@ -49,11 +50,17 @@ pub fn missing(context: &Context) -> Vec<Helper> {
     let is_asked_for = |helper: &Helper| {
         matches!(
             helper,
-            Helper::Updater | Helper::Program("keepalived" | "needs-restarting")
+            Helper::Updater | Helper::Program("keepalived" | "haproxy" | "needs-restarting")
         )
     };
     (programs.into_iter())
         .filter_map(|(program, needed)| needed.then_some(Helper::Program(program)))
+        .chain(
+            super::cri::of(context)
+                .helpers(context)
+                .iter()
+                .map(|name| Helper::Program(name)),
+        )
         .chain([Helper::CaCertificates])
         .chain(selinux.then_some(Helper::ContainerPolicy))
         .chain(updates.then_some(Helper::Updater))
@@ -62,11 +69,11 @@ pub fn missing(context: &Context) -> Vec<Helper> {
 }
 
 /// The package manager, and the packages for it to install, if there are any.
-fn wanted(context: &Context) -> Option<(&'static str, String)> {
+fn wanted(context: &Context, helpers: Vec<Helper>) -> Option<(&'static str, String)> {
     // Preflight names what a host with no known package manager lacks.
     let family = Family::of(context.facts)?;
     let modules = missing_kernel_modules(context.facts);
-    let packages: Vec<&str> = (missing(context).into_iter())
+    let packages: Vec<&str> = (helpers.into_iter())
         .filter_map(|helper| family.package_on(context.facts, helper))
         .chain(modules.as_deref())
         .collect();
@@ -75,7 +82,7 @@ fn wanted(context: &Context) -> Option<(&'static str, String)> {
 
 /// It takes seconds to find out, so only a host that may have no way out is asked.
 pub fn unfetchable(context: &Context) -> Option<Problem> {
-    let (manager, packages) = wanted(context)?;
+    let (manager, packages) = wanted(context, missing(context))?;
     let check = format!(
         "{}\nboot_can_fetch {manager} {packages}",
         include_str!("packages_fetchable.sh")
@@ -90,8 +97,23 @@ pub fn unfetchable(context: &Context) -> Option<Problem> {
     Some(Problem { fatal, ..problem }.unless(check.body))
 }
 
+const HAPROXY: Helper = Helper::Program("haproxy");
+
+/// The balancer's step installs its own package, since that comes before all the others.
 fn install(context: &Context) -> Result<Vec<Resource>> {
-    let Some((manager, packages)) = wanted(context) else {
+    install_some(context, |helper| *helper != HAPROXY)
+}
+
+pub(super) fn install_haproxy(context: &Context) -> Result<Vec<Resource>> {
+    match HAPROXY.is_on(context.facts) {
+        true => Ok(Vec::new()),
+        false => install_some(context, |helper| *helper == HAPROXY),
+    }
+}
+
+fn install_some(context: &Context, is_chosen: fn(&Helper) -> bool) -> Result<Vec<Resource>> {
+    let helpers = missing(context).into_iter().filter(is_chosen).collect();
+    let Some((manager, packages)) = wanted(context, helpers) else {
         return Ok(Vec::new());
     };
     let script = Script {

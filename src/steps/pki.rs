@@ -70,7 +70,14 @@ fn download(context: &Context) -> Result<Vec<Resource>> {
         changes.push("save the cluster's keys in pki/".to_owned());
     }
     let is_old = |admin: &Certificate| admin.days_left(view.now) < RENEW_DAYS;
-    let admin = storage.is_plain() && view.saved_admin.as_ref().is_none_or(is_old);
+    let pinned = context
+        .cluster
+        .lock
+        .cluster
+        .as_ref()
+        .and_then(|pin| pin.endpoint.as_ref());
+    let moves = pinned.is_some_and(|pinned| *pinned != context.cluster.endpoint.to_string());
+    let admin = storage.is_plain() && (moves || view.saved_admin.as_ref().is_none_or(is_old));
     changes.extend(admin.then(|| "save admin.conf".to_owned()));
     Ok(Vec::from_iter(
         (!changes.is_empty()).then(|| Resource::task(Download { changes, admin })),
@@ -131,7 +138,14 @@ pub async fn fetch_admin_conf(cluster: &Cluster, source: &Remote) -> Result<Kube
         .await?;
     let mut kubeconfig = Kubeconfig::parse(&text)?;
     let peer = source.connection.peer();
-    if let Some(url) = workstation_url(cluster, &peer.hostname).filter(|_| peer.direct) {
+    let mut url = workstation_url(cluster, &peer.hostname).filter(|_| peer.direct);
+    if url.is_none() && cluster.policy().has_balancer {
+        // The workstation has no balancer, so the control plane's own address is the best left.
+        let record = source.facts().await?.record;
+        url =
+            record.and_then(|own| Some(Cluster::api_url(&cluster.config, *own.addresses.first()?)));
+    }
+    if let Some(url) = url {
         // Every API server's certificate has this name, whatever address leads to it.
         kubeconfig.set_server(&url, Some("kubernetes"));
     }
@@ -144,11 +158,9 @@ fn workstation_url(cluster: &Cluster, ssh_host: &str) -> Option<String> {
     let config = &cluster.config;
     let address = ssh_host.parse::<std::net::IpAddr>();
     let forwarded = ssh_host == "localhost" || address.as_ref().is_ok_and(|ip| ip.is_loopback());
-    if config.vip.is_some()
-        || config.endpoint.is_some()
-        || forwarded
-        || ssh_host == cluster.endpoint.host
-    {
+    let is_shared =
+        config.vip.is_some() || config.endpoint.is_some() && !cluster.policy().has_balancer;
+    if is_shared || forwarded || ssh_host == cluster.endpoint.host {
         return None;
     }
     Some(match address {

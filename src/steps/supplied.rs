@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::kubeadm::documents;
 use super::{cri, download, packages, upgrade};
-use crate::config::{Role, Runtime};
+use crate::config::Role;
 use crate::engine::{BuiltinTask, Context, Download, Problem, Resource, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::Script;
 use crate::local::sha256;
 use crate::release::{Arch, Artifact};
-use crate::shell::{emit, join, quote};
+use crate::shell::{emit, join};
 use crate::supply::needs::Tags;
 use crate::supply::{Reference, Supply};
 use crate::template::to_yaml;
@@ -23,7 +23,7 @@ pub fn checks(context: &Context) -> Vec<Resource> {
     };
     let problems = [
         packages::unfetchable(context),
-        external_runtime(context),
+        cri::of(context).import_problem(context),
         left_out(context),
         architecture(context, supply),
     ];
@@ -46,20 +46,6 @@ fn architecture(context: &Context, supply: &Supply) -> Option<Problem> {
             format!("it is {arch}, and the bundle has nothing for that"),
             format!("make the bundle with --arch {arch}, or --arch amd64,arm64"),
         )
-    })
-}
-
-fn external_runtime(context: &Context) -> Option<Problem> {
-    (context.config.runtime == Runtime::External || cri::is_moving(context)).then(|| {
-        Problem::error(
-            "RuntimeImport",
-            "boot can load images only into containerd 1.7 or later, with its ctr",
-            "start containerd, or serve the images from a registry that the host can reach",
-        )
-        .unless(format!(
-            "{}\nboot_ctr version && boot_ctr images import --help | grep -q -e --local",
-            functions(context)
-        ))
     })
 }
 
@@ -110,12 +96,7 @@ fn line(name: &Reference, sha256: &str) -> String {
 }
 
 fn functions(context: &Context) -> String {
-    format!(
-        "socket={} snapshotter={}\n{}",
-        quote(cri::socket(context).trim_start_matches("unix://")),
-        quote(cri::snapshotter(context)),
-        include_str!("supplied.sh")
-    )
+    cri::of(context).image_store(context) + include_str!("supplied.sh")
 }
 
 fn list_script(context: &Context) -> Script {
@@ -192,7 +173,10 @@ impl BuiltinTask for Load {
     async fn run(&self, session: &Session<'_>) -> Result<()> {
         let (supply, functions) = (session.supply()?, &self.functions);
         let images = wanted(session, &self.list).await?;
-        let look = Script::new("ctr images check", format!("{functions}\nboot_held"));
+        let look = Script::new(
+            "list the runtime's images",
+            format!("{functions}\nboot_held"),
+        );
         let (mut whole, mut blobs) = (BTreeMap::new(), BTreeSet::new());
         for said in session.remote.read(&look).await?.lines() {
             let bare = |digest: &str| digest.trim_start_matches("sha256:").to_owned();
@@ -213,7 +197,7 @@ impl BuiltinTask for Load {
             session.run.check_stop()?;
             let image = session.run.unless_stopped(supply.image(name, self.arch));
             let image = image.await?;
-            let arguments = join([&text, &format!("linux/{}", self.arch)]);
+            let arguments = join([&text, &format!("linux/{}", self.arch), &image.root.sha256]);
             let import = format!("set -e\n{functions}\nboot_import {arguments}");
             let archive = image.archive(&blobs)?;
             session.upload(&text, &import, archive).await?;

@@ -15,10 +15,9 @@ use super::charts::{self, Charts, Packed};
 use super::needs::Tags;
 use super::{Blob, Image, Reference, blob};
 use crate::addons::Addon;
-use crate::config::Lock;
 use crate::error::{Cause, Error, Result};
 use crate::local::MIB;
-use crate::release::{Arch, Artifact};
+use crate::release::{Arch, ReleaseFile};
 
 pub const FORMAT: u64 = 1;
 pub const CONTENTS: &str = "bundle.json";
@@ -94,8 +93,8 @@ impl Bundle {
         })
     }
 
-    pub(super) fn file(&self, artifact: Artifact, version: &Version, arch: Arch) -> Result<Blob> {
-        let key = Lock::key(artifact, version, arch);
+    pub(super) fn file(&self, file: &ReleaseFile) -> Result<Blob> {
+        let key = file.key();
         self.blob(self.contents.files.get(&key), &key)
     }
 

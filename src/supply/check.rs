@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::bundle::AGAIN;
+use super::needs::RuntimeFile;
 use super::{Bundle, Needs, charts};
 use crate::config::Lock;
 use crate::error::{Error, Result};
@@ -16,7 +17,12 @@ struct Item<'a> {
     digests: Option<Vec<&'a String>>,
 }
 
-pub async fn check(bundle: &Bundle, needs: &Needs<'_>, lock: &Lock) -> Result<()> {
+pub async fn check(
+    bundle: &Bundle,
+    needs: &Needs<'_>,
+    runtime: RuntimeFile<'_>,
+    lock: &Lock,
+) -> Result<()> {
     let (has, wanted) = (&bundle.contents.kubernetes, &needs.versions.kubernetes);
     let shown = bundle.path.display();
     if has != wanted {
@@ -29,7 +35,7 @@ pub async fn check(bundle: &Bundle, needs: &Needs<'_>, lock: &Lock) -> Result<()
     }
     let mut intact = BTreeMap::new();
     let (mut faults, mut damaged) = (Vec::new(), false);
-    for Item { name, key, digests } in items(bundle, needs)? {
+    for Item { name, key, digests } in items(bundle, needs, runtime)? {
         let Some(digests) = digests else {
             faults.push(format!("it lacks {name}"));
             continue;
@@ -62,7 +68,7 @@ pub async fn check(bundle: &Bundle, needs: &Needs<'_>, lock: &Lock) -> Result<()
     Err(faults.iter().fold(error, Error::because).or_hint(AGAIN))
 }
 
-fn items<'a>(bundle: &'a Bundle, needs: &Needs) -> Result<Vec<Item<'a>>> {
+fn items<'a>(bundle: &'a Bundle, needs: &Needs, runtime: RuntimeFile) -> Result<Vec<Item<'a>>> {
     let contents = &bundle.contents;
     let (mut items, mut addons) = (Vec::new(), needs.addons.to_vec());
     for addon in &mut addons {
@@ -81,11 +87,10 @@ fn items<'a>(bundle: &'a Bundle, needs: &Needs) -> Result<Vec<Item<'a>>> {
     let addons = &addons;
     let images = Needs { addons, ..*needs }.images(&contents.tags)?;
     for arch in &contents.architectures {
-        for artifact in needs.artifacts() {
-            let version = needs.versions.of(artifact);
-            let key = Lock::key(artifact, version, *arch);
+        for file in needs.files(*arch, runtime) {
+            let key = file.key();
             items.push(Item {
-                name: format!("{} {version} for {arch}", artifact.name()),
+                name: format!("{} {} for {arch}", file.name, file.version),
                 digests: contents.files.get(&key).map(|digest| vec![digest]),
                 key,
             });

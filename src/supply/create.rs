@@ -12,8 +12,8 @@ use tempfile::NamedTempFile;
 
 use super::blob::{self, CHUNK};
 use super::bundle::{self, CONTENTS, ChartEntry, Contents, FORMAT};
+use super::needs::RuntimeFile;
 use super::{Blob, Gatherer, Needs, Stream, charts, programs};
-use crate::config::Lock;
 use crate::error::{Cause, Error, Result};
 use crate::release::Arch;
 
@@ -47,11 +47,21 @@ pub async fn create(
     architectures: &BTreeSet<Arch>,
     path: &Path,
 ) -> Result<Created> {
+    create_with(gatherer, needs, &|_| None, architectures, path).await
+}
+
+pub(crate) async fn create_with(
+    gatherer: &Gatherer,
+    needs: &Needs<'_>,
+    runtime: RuntimeFile<'_>,
+    architectures: &BTreeSet<Arch>,
+    path: &Path,
+) -> Result<Created> {
     // Mistakes must show before the downloads, not after them.
     let staged = stage(path)?;
     needs.images_for(false, &[])?;
 
-    let (contents, blobs) = gather(gatherer, needs, architectures).await?;
+    let (contents, blobs) = gather(gatherer, needs, runtime, architectures).await?;
     let listing = serde_json::to_vec_pretty(&contents).or_failed("cannot list the bundle")?;
     let first = [(CONTENTS.to_owned(), Stream::of(listing))];
     let tar = Stream::tar(first.into_iter().chain(blobs.0.values().map(blob::entry)));
@@ -95,19 +105,17 @@ async fn write(tar: Stream, staged: NamedTempFile, path: &Path) -> io::Result<()
 async fn gather(
     gatherer: &Gatherer,
     needs: &Needs<'_>,
+    runtime: RuntimeFile<'_>,
     architectures: &BTreeSet<Arch>,
 ) -> Result<(Contents, Blobs)> {
     let (versions, mut blobs) = (needs.versions, Blobs::default());
-    let mut wanted = Vec::new();
-    for artifact in needs.artifacts() {
-        wanted.extend(architectures.iter().map(|arch| (artifact, *arch)));
-    }
+    let wanted = Vec::from_iter(
+        architectures
+            .iter()
+            .flat_map(|arch| needs.files(*arch, runtime)),
+    );
     let mut fetched = stream::iter(wanted)
-        .map(|(artifact, arch)| async move {
-            let version = versions.of(artifact);
-            let blob = gatherer.file(artifact, version, arch).await?;
-            Ok::<_, Error>((Lock::key(artifact, version, arch), blob))
-        })
+        .map(|file| async move { Ok::<_, Error>((file.key(), gatherer.blob_of(&file).await?)) })
         .buffer_unordered(DOWNLOADS);
     let mut files = BTreeMap::new();
     while let Some((key, blob)) = fetched.try_next().await? {

@@ -16,7 +16,7 @@ use crate::config::{Config, Folder, Lock};
 use crate::error::{Cause, Error, Kind, Result};
 use crate::event::{Event, Events};
 use crate::local::{MIB, held};
-use crate::release::{Arch, Artifact, Mirrors};
+use crate::release::{Arch, Artifact, Mirrors, ReleaseFile};
 
 const LARGEST_PROGRAM: u64 = 2048 * MIB;
 /// Bounds indexes that nest.
@@ -36,7 +36,7 @@ pub struct Origins<'a> {
 pub struct Gatherer {
     pub(super) cache: Cache,
     client: Client,
-    mirrors: Mirrors,
+    pub(super) mirrors: Mirrors,
     registries: Registries,
     /// `None` in a dry run, whose pins stay in memory.
     folder: Option<Folder>,
@@ -71,29 +71,36 @@ impl Gatherer {
         version: &Version,
         arch: Arch,
     ) -> Result<String> {
-        let key = Lock::key(artifact, version, arch);
-        let queued: Instant = Instant::now();
+        self.digest_of(&artifact.file(version, arch, &self.mirrors))
+            .await
+    }
+
+    pub async fn file(&self, artifact: Artifact, version: &Version, arch: Arch) -> Result<Blob> {
+        self.blob_of(&artifact.file(version, arch, &self.mirrors))
+            .await
+    }
+
+    pub(super) async fn digest_of(&self, file: &ReleaseFile) -> Result<String> {
+        let (key, queued): (String, Instant) = (file.key(), Instant::now());
         let _turn = self.resolving.lock().await;
         if let Some(digest) = self.pinned(&key) {
             return Ok(digest);
         }
-        let url = artifact.checksum_url(version, arch, &self.mirrors);
         let text = self
             .unresolved
-            .share(&key, queued, text(&self.client, &url))
+            .share(&key, queued, text(&self.client, &file.checksum_url))
             .await?;
-        self.pin(&key, artifact.parse_checksum(&text, version, arch)?)
+        self.pin(&key, file.parse_checksum(&text)?)
     }
 
-    pub async fn file(&self, artifact: Artifact, version: &Version, arch: Arch) -> Result<Blob> {
-        let digest = self.digest(artifact, version, arch).await?;
-        let url = artifact.url(version, arch, &self.mirrors);
+    pub(super) async fn blob_of(&self, file: &ReleaseFile) -> Result<Blob> {
+        let digest = self.digest_of(file).await?;
         let request = |from| {
-            self.announce(format!("{} {version} for {arch}", artifact.name()));
-            web::get(&self.client, &url, from)
+            self.announce(format!("{} {} for {}", file.name, file.version, file.arch));
+            web::get(&self.client, &file.url, from)
         };
         let fetched = self.cache.fetch(&digest, LARGEST_PROGRAM, request).await;
-        fetched.map_err(failure(&url, FILE_HINT))
+        fetched.map_err(failure(&file.url, FILE_HINT))
     }
 
     pub fn image_digest(&self, name: &Reference) -> Option<String> {

@@ -20,6 +20,7 @@ mod web;
 
 pub use blob::{Blob, Stream};
 pub use bundle::Bundle;
+pub(crate) use create::create_with;
 pub use create::{Created, create};
 pub use gather::{Gatherer, Origins, newest_patch};
 pub use image::{Image, Reference};
@@ -28,10 +29,11 @@ use semver::Version;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::charts::Charts;
+use self::needs::RuntimeFile;
 use crate::addons::Addon;
 use crate::config::Lock;
 use crate::error::Result;
-use crate::release::{Arch, Artifact};
+use crate::release::{Arch, Artifact, Mirrors, ReleaseFile};
 
 /// Uploads share one uplink, so more at once would only hold more memory.
 const UPLOADS: usize = 8;
@@ -51,7 +53,16 @@ enum Source {
 impl Supply {
     /// Refuses a bundle that does not hold all of `needs`, undamaged and as `lock` pins it.
     pub async fn from_bundle(bundle: Bundle, needs: &Needs<'_>, lock: &Lock) -> Result<Self> {
-        check::check(&bundle, needs, lock).await?;
+        Self::from_bundle_with(bundle, needs, &|_| None, lock).await
+    }
+
+    pub(crate) async fn from_bundle_with(
+        bundle: Bundle,
+        needs: &Needs<'_>,
+        runtime: RuntimeFile<'_>,
+        lock: &Lock,
+    ) -> Result<Self> {
+        check::check(&bundle, needs, runtime, lock).await?;
         let charts = bundle.charts(needs.addons)?;
         Ok(Self::new(Source::Bundle(Box::new(bundle)), charts))
     }
@@ -88,16 +99,33 @@ impl Supply {
         version: &Version,
         arch: Arch,
     ) -> Result<String> {
-        match &self.source {
-            Source::Bundle(bundle) => Ok(bundle.file(artifact, version, arch)?.sha256),
-            Source::Cache(gatherer) => gatherer.digest(artifact, version, arch).await,
-        }
+        self.digest_of(&self.release_file(artifact, version, arch))
+            .await
     }
 
     pub async fn file(&self, artifact: Artifact, version: &Version, arch: Arch) -> Result<Blob> {
+        self.blob_of(&self.release_file(artifact, version, arch))
+            .await
+    }
+
+    fn release_file(&self, artifact: Artifact, version: &Version, arch: Arch) -> ReleaseFile {
         match &self.source {
-            Source::Bundle(bundle) => bundle.file(artifact, version, arch),
-            Source::Cache(gatherer) => gatherer.file(artifact, version, arch).await,
+            Source::Bundle(_) => artifact.file(version, arch, &Mirrors::default()),
+            Source::Cache(gatherer) => artifact.file(version, arch, &gatherer.mirrors),
+        }
+    }
+
+    pub(crate) async fn digest_of(&self, file: &ReleaseFile) -> Result<String> {
+        match &self.source {
+            Source::Bundle(bundle) => Ok(bundle.file(file)?.sha256),
+            Source::Cache(gatherer) => gatherer.digest_of(file).await,
+        }
+    }
+
+    pub(crate) async fn blob_of(&self, file: &ReleaseFile) -> Result<Blob> {
+        match &self.source {
+            Source::Bundle(bundle) => bundle.file(file),
+            Source::Cache(gatherer) => gatherer.blob_of(file).await,
         }
     }
 

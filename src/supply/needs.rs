@@ -10,7 +10,7 @@ use super::Reference;
 use crate::addons::Addon;
 use crate::config::{Config, Runtime};
 use crate::error::Result;
-use crate::release::{self, Artifact, Versions};
+use crate::release::{self, Arch, Artifact, ReleaseFile, Versions};
 
 const UPSTREAM: &str = "registry.k8s.io";
 const CONTROL_PLANE: [&str; 4] = [
@@ -19,6 +19,9 @@ const CONTROL_PLANE: [&str; 4] = [
     "kube-scheduler",
     "etcd",
 ];
+
+/// The release of a runtime that is no [`Artifact`], for each architecture.
+pub(crate) type RuntimeFile<'a> = &'a (dyn Fn(Arch) -> Option<ReleaseFile> + Sync);
 
 #[derive(Clone, Copy)]
 pub struct Needs<'a> {
@@ -57,6 +60,16 @@ impl Needs<'_> {
             Artifact::Helm => self.has_planes() && self.addons.iter().any(Addon::needs_helm),
         };
         Artifact::ALL.into_iter().filter(needed).collect()
+    }
+
+    pub(super) fn files(&self, arch: Arch, runtime: RuntimeFile) -> Vec<ReleaseFile> {
+        let file =
+            |own: Artifact| own.file(self.versions.of(own), arch, &self.config.downloads.mirrors);
+        self.artifacts()
+            .into_iter()
+            .map(file)
+            .chain(runtime(arch))
+            .collect()
     }
 
     fn has_planes(&self) -> bool {

@@ -47,7 +47,7 @@ fn the_version_network_and_proxy_are_carried_over() {
     assert_eq!(data["kubernetes"], "1.33.4");
     assert_eq!(
         data["network"],
-        json!({"cni": "none", "pods": "172.20.0.0/16", "services": "10.233.0.0/18"})
+        json!({"cni": "calico", "pods": "172.20.0.0/16", "services": "10.233.0.0/18"})
     );
     assert_eq!(
         data["kubeadm"],
@@ -58,8 +58,8 @@ fn the_version_network_and_proxy_are_carried_over() {
         data["proxy"],
         json!({"http": proxy, "https": proxy, "no_proxy": [".corp", "10.0.0.0/8"]})
     );
-    ran.says("calico")
-        .says("the login in https_proxy")
+
+    ran.says("the login in https_proxy")
         .says("metallb_enabled, token")
         .never_says("empty.yml");
     assert!(
@@ -76,7 +76,7 @@ fn kubesprays_defaults_apply_only_beside_one_of_its_settings() {
     assert_eq!(data["network"], json!({}));
     assert_eq!(
         with_vars("kube_version: 1.34.1").2["network"]["cni"],
-        "none"
+        "calico"
     );
     let (_, _, data) = with_vars("kube_network_plugin: cilium\nipv6_stack: yes");
     assert_eq!(data["network"]["cni"], "cilium");

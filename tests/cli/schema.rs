@@ -79,7 +79,7 @@ fn boot_and_the_schema_refuse_the_same_mistakes() {
         "kubernetes = 1.36",
         "swap = 'of'",
         "[ssh]\nport = 70000",
-        "[network]\ncni = 'calico'",
+        "[network]\ncni = 'weave'",
         "[network]\npods = [16]",
         "[hosts]\ntarget = 'a'",
         "[[hosts]]\nname = 'a'",

@@ -87,7 +87,9 @@ fn every_built_in_add_on_is_known_and_in_the_manual() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         let row = format!("| `{name}` |");
         assert!(include_str!("../../docs/addons.md").contains(&row), "{row}");
-        let folder = crate::folder_with(&format!("[addons.{name}]\nvalues = {{ x = 1 }}"));
+        let folder = crate::folder_with(&format!(
+            "network.cni = 'calico'\n[addons.{name}]\nvalues = {{ x = 1 }}"
+        ));
         let render = format!("render {}", folder.path().join("out").display());
         crate::boot(folder.path(), &render).never_says("no such add-on");
     }

@@ -1,10 +1,32 @@
 //! Hosts that download nothing for themselves.
 
-mod slow {
-    use std::time::Instant;
+use std::time::Instant;
 
+use crate::lab::Lab;
+use crate::support::{Ran, command, stay_local};
+
+/// The workstation reaches the mirror only by its address.
+pub fn use_the_mirror(lab: &Lab) {
+    let tables = include_str!("../lab/mirrors.toml");
+    lab.append(&tables.replace("@MIRROR@", &lab.addr("mirror")));
+}
+
+/// boot on a workstation that may download, from the lab alone.
+pub fn boot(lab: &Lab, arguments: &str) -> Ran {
+    let (mut boot, began) = (command(&lab.folder, arguments), Instant::now());
+    stay_local(&mut boot, &lab.folder, &lab.addr("mirror"));
+    let ran = Ran::from(boot.output().unwrap());
+    println!(
+        "boot {arguments}: {:?} after {:.1?}",
+        ran.code,
+        began.elapsed()
+    );
+    ran
+}
+
+mod slow {
+    use super::{boot, use_the_mirror};
     use crate::lab::Lab;
-    use crate::support::{Ran, command, stay_local};
 
     /// Publishes one chart, whose image only its template names, in a repository and a registry.
     const PUBLISH: &str = r#"cd /srv/files; mkdir -p sleeper/templates
@@ -14,24 +36,6 @@ mod slow {
             [{name: main, image: "registry.lab.test/busybox:lab", command: [sleep, "9000"]}]}}' >sleeper/templates/pod.yaml
         ./helm package sleeper -d charts; ./helm repo index charts
         ./helm push charts/sleeper-0.1.0.tgz oci://registry.lab.test/charts"#;
-
-    /// The workstation reaches the mirror only by its address.
-    fn use_the_mirror(lab: &Lab) {
-        let tables = include_str!("../lab/mirrors.toml");
-        lab.append(&tables.replace("@MIRROR@", &lab.addr("mirror")));
-    }
-
-    fn boot(lab: &Lab, arguments: &str) -> Ran {
-        let (mut boot, began) = (command(&lab.folder, arguments), Instant::now());
-        stay_local(&mut boot, &lab.folder, &lab.addr("mirror"));
-        let ran = Ran::from(boot.output().unwrap());
-        println!(
-            "boot {arguments}: {:?} after {:.1?}",
-            ran.code,
-            began.elapsed()
-        );
-        ran
-    }
 
     /// The last part of the name of each image that the kubelet may not collect.
     fn pinned(lab: &Lab, host: &str) -> String {

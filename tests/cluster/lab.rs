@@ -132,7 +132,7 @@ impl Lab {
     }
 
     pub fn json(&self, arguments: &str) -> Ran {
-        self.boot(&format!("{arguments} --output json"))
+        self.boot(&format!("--output json {arguments}"))
     }
 
     pub fn spawn(&self, arguments: &str) -> Child {

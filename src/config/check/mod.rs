@@ -13,10 +13,11 @@ use std::time::Duration;
 pub(super) use hosts::selector;
 pub(super) use network::address;
 use passthrough::Kind;
-pub(super) use settings::duration;
+pub(super) use settings::{crio, duration};
 
 use super::document::{At, Document, SIZE_LIMIT};
-use super::{Cni, Config, Folder, Hooks, Kubeadm, Role, Runtime, RuntimeChoice, names, shape};
+use super::{Config, Folder, Hooks, Kubeadm, Role, Runtime, RuntimeChoice, names, shape};
+use crate::config::{Balancer, CniChoice, Crio};
 use crate::error::{Error, Result};
 use crate::{local, release};
 
@@ -54,7 +55,7 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
     let hosted = file.kubeconfig.is_some();
     if hosted {
         // Somebody else's cluster gets no add-on by default.
-        file.network.cni.get_or_insert(Cni::None);
+        file.network.cni.get_or_insert(CniChoice::None);
     }
     if hosted && file.kubelet_ca == Some(true) {
         return Err(root
@@ -64,6 +65,8 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
                 "remove `kubelet_ca`; the cluster itself signs the kubelets' certificates",
             ));
     }
+    check_balancer(&file, root)?;
+    crio(&file, root)?;
     let ssh = settings::ssh(file.ssh, &root.at("ssh"), folder)?;
     let network = network::convert(file.network, &root.at("network"))?;
     let hosts = hosts::convert(file.hosts, root, folder, &ssh, &network)?;
@@ -94,15 +97,19 @@ fn convert(mut file: shape::Cluster, root: &At, folder: &Folder) -> Result<Confi
         allow_untested_version: file.allow_untested_version,
         vip: optional(file.vip, root, "vip", network::address)?,
         vip_router_id: file.vip_router_id,
-        endpoint: optional(file.endpoint, root, "endpoint", str::parse)?,
+        endpoint: optional(file.endpoint, root, "endpoint", str::parse)?
+            .or(file.balancer.map(|_| Balancer::endpoint())),
         kubeconfig: path(file.kubeconfig, root, "kubeconfig", folder)?,
         schedule_on_control_plane: file.schedule_on_control_plane,
         kubelet_ca: file.kubelet_ca.unwrap_or(!hosted),
         runtime: match file.runtime {
-            RuntimeChoice::External => Runtime::External,
+            RuntimeChoice::External | RuntimeChoice::Crio => Runtime::External,
             RuntimeChoice::Containerd | RuntimeChoice::Any => Runtime::Containerd,
         },
-        cri_socket: optional(file.cri_socket, root, "cri_socket", settings::socket)?,
+        cri_socket: match file.runtime {
+            RuntimeChoice::Crio => Some(format!("unix://{}", Crio::SOCKET)),
+            _ => optional(file.cri_socket, root, "cri_socket", settings::socket)?,
+        },
         swap: file.swap,
         firewall: file.firewall,
         selinux: file.selinux,
@@ -159,6 +166,21 @@ fn check_version(config: &Config, root: &At) -> Result<()> {
             )));
     }
     Ok(())
+}
+
+fn check_balancer(file: &shape::Cluster, root: &At) -> Result<()> {
+    let others = [
+        ("vip", &file.vip),
+        ("endpoint", &file.endpoint),
+        ("kubeconfig", &file.kubeconfig),
+    ];
+    match others.iter().find(|(_, value)| value.is_some()) {
+        Some((key, _)) if file.balancer.is_some() => Err(root
+            .at("balancer")
+            .error(format!("`balancer` and `{key}` cannot both be set"))
+            .with_hint("each is a way for nodes to reach the API: keep one")),
+        _ => Ok(()),
+    }
 }
 
 fn check_endpoint(config: &Config, root: &At) -> Result<()> {

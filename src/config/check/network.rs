@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::config::document::At;
-use crate::config::{Cni, Config, Network, merge, shape};
+use crate::config::{Cni, CniChoice, Config, Network, merge, shape};
 use crate::error::{Error, Result};
 
 const DEFAULT_PODS: [&str; 2] = ["10.244.0.0/16", "fd00:10:244::/56"];
@@ -67,7 +67,7 @@ fn or_default(nets: &[IpNet], other: &[IpNet], defaults: [&str; 2]) -> Result<Ve
 pub fn convert(file: shape::Network, at: &At) -> Result<Network> {
     // With "none", the pod network hands out addresses without Kubernetes' help.
     let unmanaged = matches!(&file.pods.0[..], [only] if only.trim().eq_ignore_ascii_case("none"));
-    if unmanaged && file.cni != Some(Cni::None) {
+    if unmanaged && file.cni != Some(CniChoice::None) {
         return Err(at
             .at("pods")
             .error("boot's pod networks need a subnet")
@@ -85,7 +85,11 @@ pub fn convert(file: shape::Network, at: &At) -> Result<Network> {
         }
     }
     let network = Network {
-        cni: file.cni.unwrap_or_default(),
+        cni: match file.cni {
+            None | Some(CniChoice::Flannel) => Cni::Flannel,
+            Some(CniChoice::Cilium) => Cni::Cilium,
+            Some(CniChoice::Calico | CniChoice::None) => Cni::None,
+        },
         pods: if unmanaged {
             Vec::new()
         } else {

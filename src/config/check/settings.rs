@@ -10,8 +10,8 @@ use super::{files, optional, path};
 use crate::config::document::At;
 use crate::config::lenient::{List, TextOr};
 use crate::config::{
-    AddonSettings, Containerd, Downloads, Folder, Proxy, Registry, Source, Ssh, Target, names,
-    shape, target,
+    AddonSettings, Containerd, Crio, Downloads, Folder, Proxy, Registry, RuntimeChoice, Source,
+    Ssh, Target, names, shape, target,
 };
 use crate::error::{Error, Result};
 use crate::release::Mirrors;
@@ -88,6 +88,58 @@ pub fn containerd(file: shape::Containerd, at: &At) -> Result<Containerd> {
         )?,
         config: Kind::Containerd.convert(file.config, &at.at("config"))?,
     })
+}
+
+pub fn crio(file: &shape::Cluster, root: &At) -> Result<Crio> {
+    let (at, chosen) = (root.at("crio"), file.runtime == RuntimeChoice::Crio);
+    let mirrors = root.at("downloads").at("mirrors");
+    let crio = Crio {
+        version: optional(file.crio.version.clone(), &at, "version", version)?,
+        mirror: optional(
+            file.downloads.mirrors.crio.clone(),
+            &mirrors,
+            "crio",
+            mirror,
+        )?,
+        config: super::passthrough::to_json(file.crio.config.clone(), &at.at("config"))?,
+    };
+    if !chosen && (crio.version.is_some() || !crio.config.is_empty()) {
+        return Err(at
+            .error("[crio] has no effect")
+            .with_hint("set runtime = \"cri-o\", or remove the table"));
+    }
+    let containerd = &file.containerd;
+    if chosen
+        && (containerd.version.is_some()
+            || containerd.runc_version.is_some()
+            || !containerd.config.is_empty())
+    {
+        return Err(root
+            .at("containerd")
+            .error("only `cni_plugins_version` of [containerd] applies to CRI-O")
+            .with_hint("remove the other keys; CRI-O's own settings go in [crio]"));
+    }
+    if crio.config.contains_key("crio") {
+        return Err(at
+            .at("config")
+            .error("[crio.config] already stands for CRI-O's table [crio]")
+            .with_hint("write [crio.config.runtime] for its [crio.runtime]"));
+    }
+    let minor = file.kubernetes.unwrap_or_default().minor;
+    let is_known = file.kubernetes.is_some() || file.kubeconfig.is_none();
+    if let Some(version) = crio
+        .version
+        .as_ref()
+        .filter(|own| is_known && (own.major, own.minor) != (1, minor))
+    {
+        return Err(at
+            .at("version")
+            .error(format!("CRI-O {version} is not for Kubernetes 1.{minor}"))
+            .with_hint(format!(
+                "name a 1.{minor} release, or remove `version` to have boot choose"
+            )));
+    }
+    Ok(crio)
 }
 
 pub fn addons(

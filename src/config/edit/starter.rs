@@ -27,6 +27,7 @@ pub struct Starter {
 const ENDPOINT_ADVICE: &str = r#"
 # For more than one control plane, set one of these before the first bootstrap.
 # vip = "10.0.0.100"                  # a free address on the hosts' LAN
+# balancer = "local"                  # a balancer on each node, for any network
 # endpoint = "lb.example.com:6443"    # your load balancer, as in a cloud
 "#;
 
@@ -52,14 +53,14 @@ const SSH: &str = r#"
 
 const NETWORK: &str = r#"
 [network]                             # cannot change once the cluster exists
-# cni = "flannel"                     # or "cilium", "none"
+# cni = "flannel"                     # or "calico", "cilium", "none"
 # pods = "10.244.0.0/16"
 # services = "10.96.0.0/12"
 "#;
 
 const DUAL_STACK: &str = r#"
 [network]                             # cannot change once the cluster exists
-# cni = "flannel"                     # or "cilium", "none"
+# cni = "flannel"                     # or "calico", "cilium", "none"
 pods = ["10.244.0.0/16", "fd00:10:244::/56"]   # both families, since an address here is IPv6
 "#;
 

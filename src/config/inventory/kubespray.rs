@@ -82,11 +82,11 @@ fn plugin(vars: &mut Variables) -> Setting {
         None => Some("calico".to_owned()),
     };
     let cni: &str = match plugin.as_deref() {
-        Some(built_in @ ("flannel" | "cilium")) => built_in,
+        Some(built_in @ ("flannel" | "cilium" | "calico")) => built_in,
         other => {
             let shown = other.unwrap_or("unknown").escape_debug();
             vars.warnings.push(format!(
-                "the pod network is {shown}, which boot does not install, so cni = \"none\": nodes stay NotReady until you add it as an add-on of your own, or choose flannel or cilium"
+                "the pod network is {shown}, which boot does not install, so cni = \"none\": nodes stay NotReady until you add it as an add-on of your own, or choose flannel, calico or cilium"
             ));
             "none"
         }

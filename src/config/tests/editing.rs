@@ -19,8 +19,11 @@ fn without(text: &str, label: &str) -> String {
 fn the_starter_is_valid_with_its_advice_followed() {
     let text = edit::starter_text(&folder(), &Starter::default());
     assert_eq!(parse(&text).name, "prod");
-    let is_advice =
-        |line: &&str| (line.contains(" = ") || line.contains("[[")) && !line.contains("endpoint");
+    let is_advice = |line: &&str| {
+        (line.contains(" = ") || line.contains("[["))
+            && !line.contains("endpoint")
+            && !line.starts_with("balancer")
+    };
     let followed = text
         .lines()
         .map(|line| line.strip_prefix("# ").filter(is_advice).unwrap_or(line));

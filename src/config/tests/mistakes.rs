@@ -73,6 +73,21 @@ fn top_level_values() {
         ("swap = 'yes'", "use one of off, allow"),
         ("max_unavailable = '0%'", "from \"1%\""),
         ("endpoint = 'lb'\nvip = '10.0.0.1'", "cannot both"),
+        ("vip = '10.0.0.1'\nbalancer = 'local'", "cannot both"),
+        ("balancer = 'lb.example.com'", "set `endpoint`"),
+        ("crio = { version = '1.34.1' }", "has no effect"),
+        (
+            "runtime = 'CRIO'\nkubernetes = '1.34'\n[crio]\nversion = '1.33.1'",
+            "not for Kubernetes 1.34",
+        ),
+        (
+            "runtime = 'cri-o'\ncontainerd = { version = '2.1.0' }",
+            "go in [crio]",
+        ),
+        (
+            "runtime = 'cri-o'\n[crio.config.crio.runtime]",
+            "[crio.config.runtime]",
+        ),
         ("endpoint = 'https://lb'", "give the port"),
         ("vip = '10.0.0.1/24'", "did you mean \"10.0.0.1\"?"),
         ("vip_router_id = 3", "needs `vip`"),

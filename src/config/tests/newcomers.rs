@@ -38,8 +38,8 @@ fn other_tools_words() {
         ("[network]\npodCIDR = ''", "did you mean `pods`?"),
         ("[[hosts]]\nuser = 'ops'", "USER@HOST:PORT"),
         ("[[files]]\nfrom = { path = 'a' }", "did you mean `file`?"),
-        ("[network]\ncni = 'calico'", "add-on of your own"),
-        ("runtime = 'cri-o'", "uses the CRI-O"),
+        ("[network]\ncni = 'weave'", "add-on of your own"),
+        ("runtime = 'docker'", "uses the CRI-O"),
     ]);
 }
 

@@ -22,7 +22,7 @@ boot_api_flag() {
     sed -n "/- --$1=/ { s/.*--$1=//; s/['\"]//g; p; q; }" /etc/kubernetes/manifests/kube-apiserver.yaml
 }
 
-# Asks the first healthy member of an external etcd, with the API server's own login.
+# Asks the first healthy member of an external etcd, or else any that answers, with the API server's own login.
 boot_external_etcd() (
     path=$1 ca=$(boot_api_flag etcd-cafile) cert=$(boot_api_flag etcd-certfile) key=$(boot_api_flag etcd-keyfile)
     shift
@@ -30,11 +30,11 @@ boot_external_etcd() (
         curl -gsS --noproxy '*' --connect-timeout 3 ${ca:+--cacert "$ca"} ${cert:+--cert "$cert" --key "$key"} "$@"
     }
     for url in $(boot_api_flag etcd-servers | tr , ' '); do
-        if ask -m 8 "$url/health" | grep -q '"health":"true"'; then
-            ask "$@" "$url$path"
-            exit
-        fi
+        case $(ask -m 8 "$url/health") in
+        *'"health":"true"'*) chosen=$url && break ;;
+        *'"health"'*) chosen=${chosen:-$url} ;;
+        esac
     done
-    echo "no member of the external etcd is healthy" >&2
-    exit 1
+    [ -n "${chosen-}" ] || { echo "no member of the external etcd answers" >&2 && exit 1; }
+    ask "$@" "$chosen$path"
 )

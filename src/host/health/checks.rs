@@ -4,6 +4,7 @@ use time::OffsetDateTime;
 
 use super::{Check, Disk, Finding, Health, Unit};
 use crate::host::Facts;
+use crate::pki::Certificate;
 
 const CLOCK_WARNING: u64 = 10;
 const CLOCK_PROBLEM: u64 = 120;
@@ -23,7 +24,22 @@ const CA_WARNING_DAYS: i64 = 180;
 pub(crate) fn all(facts: &Facts, health: &Health, now: OffsetDateTime) -> Vec<Finding> {
     let mut found = Vec::from_iter(clock(facts));
     found.extend(health.disks.iter().filter_map(disk));
-    found.extend(health.units.iter().filter_map(unit));
+    found.extend(
+        health
+            .units
+            .iter()
+            .filter(|own| is_needed(facts, own))
+            .filter_map(unit),
+    );
+    let unread = |why: &String| {
+        Finding::problem(
+            Check::Certificate,
+            "a certificate is damaged",
+            "see that its disk has room, and run `boot cert renew`",
+        )
+        .shown_by([why])
+    };
+    found.extend(health.unread_certificate.as_ref().map(unread));
     found.extend(certificates(facts, health, now));
     found.extend(static_pods(facts, health));
     let reboot = Finding::problem(
@@ -33,6 +49,52 @@ pub(crate) fn all(facts: &Facts, health: &Health, now: OffsetDateTime) -> Vec<Fi
     );
     found.extend(health.reboot_due.then(|| reboot.warning_if(true)));
     found
+}
+
+/// For a host on which kubeadm has failed. Its kubelet may be stopped, or exit, for that reason alone.
+pub(crate) fn of_attempt(facts: &Facts, health: &Health) -> Vec<Finding> {
+    let mut found = Vec::from_iter(clock(facts));
+    found.extend(health.disks.iter().filter_map(disk));
+    let units = health
+        .units
+        .iter()
+        .filter(|own| is_needed(facts, own) && (own.name != "kubelet" || own.restarting));
+    found.extend(units.filter_map(unit));
+    let error = facts
+        .attempt
+        .iter()
+        .flat_map(|own| &own.first_error)
+        .flat_map(|text| text.lines());
+    let fix = "mend the cause, then run `boot apply`";
+    found.push(
+        Finding::problem(
+            Check::Unfinished,
+            "kubeadm began here, and has not succeeded",
+            fix,
+        )
+        .shown_by(error),
+    );
+    found
+}
+
+/// Whether the node depends on the unit, or the unit is in trouble anyway.
+fn is_needed(facts: &Facts, unit: &Unit) -> bool {
+    let own = facts
+        .record
+        .as_ref()
+        .and_then(|record| record.applied.first());
+    let socket = own.and_then(|own| own["nodeRegistration"]["criSocket"].as_str());
+    let has_file = |end: &str| facts.claimed.iter().any(|path| path.ends_with(end));
+    unit.restarting
+        || match unit.name.as_str() {
+            "containerd" | "crio" => socket
+                .unwrap_or("/containerd.sock")
+                .ends_with(&format!("/{}.sock", unit.name)),
+            // After a move to balancers, the VIP is the user's to give up.
+            "keepalived" => has_file("/keepalived.conf") && !has_file("/boot-balancer.service"),
+            "boot-balancer" => has_file("/boot-balancer.service"),
+            name => name == "kubelet",
+        }
 }
 
 pub(crate) fn clock(facts: &Facts) -> Option<Finding> {
@@ -117,8 +179,14 @@ fn certificates(facts: &Facts, health: &Health, now: OffsetDateTime) -> Vec<Find
         // Without a kubelet CA, nothing verifies the kubelet's own certificate.
         let counts = |path: &str| facts.kubelet_ca.is_some() || !path.ends_with("/kubelet.crt");
         let mut ending = Vec::from_iter(health.certificates.iter());
-        ending
-            .retain(|(path, own)| own.is_ca == is_ca && own.days_left(now) < days && counts(path));
+        // The kubelet renews its own by the time that a tenth of the lifetime is left, however short that is.
+        let is_early = |path: &str, own: &Certificate| {
+            path.ends_with("-current.pem")
+                && (own.not_after - now) * 10 > own.not_after - own.not_before
+        };
+        ending.retain(|(path, own)| {
+            own.is_ca == is_ca && own.days_left(now) < days && counts(path) && !is_early(path, own)
+        });
         ending.sort_by_key(|(_, own)| own.not_after);
         let (path, first) = ending.first()?;
         let message = match first.days_left(now) {

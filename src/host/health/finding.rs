@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::error::Error;
+
 /// What was checked. Each can cause those after it, so this is the order of a diagnosis.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -62,6 +64,16 @@ impl Finding {
             fix: fix.into(),
             symptom: false,
         }
+    }
+
+    /// A check that could not run must not pass.
+    pub fn unread(check: Check, what: &str, error: &Error) -> Self {
+        Self::problem(
+            check,
+            format!("boot cannot check {what}"),
+            "mend the cause, or try again",
+        )
+        .shown_by([error.to_string()])
     }
 
     pub fn warning_if(mut self, mild: bool) -> Self {

@@ -10,7 +10,7 @@ use serde::Serialize;
 pub(crate) use self::finding::{Check, Finding, order};
 use super::sections::Sections;
 use super::{Remote, Script, certificates};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pki::Certificate;
 use crate::shell::join;
 
@@ -20,12 +20,14 @@ const RESTARTS: u64 = 3;
 #[derive(Clone, Default)]
 pub(crate) struct Health {
     pub disks: Vec<Disk>,
-    /// The node's own units that are enabled, and any other that keeps restarting.
+    /// The units that a node may have, and any other that keeps restarting.
     pub units: Vec<Unit>,
     /// The static pods that have no process, each with its last words.
     pub stopped_pods: BTreeMap<String, String>,
     pub reboot_due: bool,
     pub certificates: Vec<(String, Certificate)>,
+    /// Why the certificates could not be listed.
+    pub unread_certificate: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -59,11 +61,15 @@ impl Health {
             )
         );
         let script = Script::new("read the host's health", body);
-        let (output, certificates) =
-            tokio::try_join!(remote.read(&script), certificates::list(remote))?;
+        let (output, certificates) = tokio::join!(remote.read(&script), certificates::list(remote));
+        let health = Self::parse(&remote.secrets.mask(&output?))?;
+        if health.disks.is_empty() || health.units.is_empty() {
+            return Err(Error::failed("`df` or `systemctl show` gives no answer"));
+        }
         Ok(Self {
-            certificates,
-            ..Self::parse(&remote.secrets.mask(&output))?
+            unread_certificate: certificates.as_ref().err().map(Error::to_string),
+            certificates: certificates.unwrap_or_default(),
+            ..health
         })
     }
 
@@ -86,14 +92,12 @@ impl Health {
                 uptime.saturating_sub(number("ActiveEnterTimestampMonotonic=") / 1_000_000) < 60;
             let restarting =
                 field("SubState=") == "auto-restart" || restarts >= RESTARTS && is_young;
-            (restarting || field("UnitFileState=") == "enabled" || name == "kubelet").then(|| {
-                Unit {
-                    name: name.to_owned(),
-                    active: matches!(field("ActiveState="), "active" | "reloading"),
-                    restarting,
-                    restarts,
-                    last_error: sections.text(&format!("error {name}")).to_owned(),
-                }
+            (!name.is_empty()).then(|| Unit {
+                name: name.to_owned(),
+                active: matches!(field("ActiveState="), "active" | "reloading"),
+                restarting,
+                restarts,
+                last_error: sections.text(&format!("error {name}")).to_owned(),
             })
         };
         let mut health = Self {

@@ -63,7 +63,7 @@ section listening
 awk '$4 == "0A" { print $2 }' /proc/net/tcp /proc/net/tcp6
 
 section programs
-for program in curl wget tar gzip ip iptables conntrack modprobe keepalived bash \
+for program in curl wget tar gzip ip iptables conntrack modprobe keepalived haproxy skopeo bash \
     apt-get dnf zypper apparmor_parser semanage firewall-cmd ufw helm \
     unattended-upgrade dnf-automatic needs-restarting dnf5 \
     awk find flock losetup mount nsenter unshare xargs; do
@@ -99,7 +99,7 @@ done
 
 section units
 systemctl show -p Id,LoadState,ActiveState,UnitFileState,Job kubelet containerd docker crio firewalld \
-    ufw apparmor keepalived cloud-final fapolicyd
+    ufw apparmor keepalived cloud-final fapolicyd NetworkManager
 
 show record /var/lib/boot/node.json
 show attempt /var/lib/boot/attempt

@@ -97,7 +97,8 @@ pub(super) async fn gather(env: &Env, survey: &Survey) -> Files {
         "gather logs",
         concat!("set +e\n", include_str!("archive.sh"), "\ntrue"),
     );
-    let each = stream::iter(&survey.members).map(async |own| (own, own.remote.read(&script).await));
+    let each = stream::iter(survey.members.iter().chain(&survey.attempts))
+        .map(async |own| (own, own.remote.read(&script).await));
     for (own, output) in each.buffered(HOSTS_AT_ONCE).collect::<Vec<_>>().await {
         let output = output.unwrap_or_else(|error| format!("\n@@file error.txt\n{error}"));
         // A line of a log may look like a heading, and must not choose a path.

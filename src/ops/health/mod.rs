@@ -20,7 +20,7 @@ use crate::addons;
 use crate::config::Config;
 use crate::error::Result;
 use crate::host::etcd::{self, Usage};
-use crate::host::health::{Disk, Finding, checks, order};
+use crate::host::health::{Check, Disk, Finding, checks, order};
 use crate::kube::items;
 
 /// The library's `Status`, and all that its types have no field for.
@@ -72,11 +72,13 @@ struct Workloads {
     unready_addons: Option<BTreeMap<String, Vec<String>>>,
     dns_pods: Option<Vec<Value>>,
     etcd: Option<Usage>,
+    /// One for each of those that boot tried to read, and could not.
+    unread: Vec<Finding>,
 }
 
 pub(crate) async fn status(env: &Env, config: &Config) -> Result<Report> {
     let survey = status::survey(env, config).await?;
-    let workloads = Workloads::read(env, config, &survey).await;
+    let workloads = Workloads::read(config, &survey).await;
     let findings = findings(config, &survey, &workloads);
     Ok(report(survey, workloads, findings).await)
 }
@@ -85,17 +87,19 @@ pub(crate) async fn status(env: &Env, config: &Config) -> Result<Report> {
 pub(crate) async fn diagnose(env: &Env, config: &Config, archive: Option<&Path>) -> Result<Report> {
     let archive = archive.map(archive::Archive::new).transpose()?;
     let survey = status::survey(env, config).await?;
-    let workloads = Workloads::read(env, config, &survey).await;
+    let workloads = Workloads::read(config, &survey).await;
     let mut findings = findings(config, &survey, &workloads);
     let dns_pods = workloads.dns_pods.as_deref().unwrap_or_default();
     let pending = pods(
-        env,
         &survey,
         "pods?fieldSelector=status.phase%3DPending&limit=500",
     );
     let (probed, pending) = tokio::join!(network::probe(env, config, &survey, dns_pods), pending);
     findings.extend(probed);
-    findings.extend(cluster::images(&survey, &pending.unwrap_or_default()));
+    match pending.unwrap_or(Ok(Vec::new())) {
+        Ok(pending) => findings.extend(cluster::images(&survey, &pending)),
+        Err(error) => findings.push(Finding::unread(Check::Image, "the pending pods", &error)),
+    }
     let files = match archive {
         Some(_) => archive::gather(env, &survey).await,
         None => BTreeMap::new(),
@@ -114,13 +118,19 @@ fn findings(config: &Config, survey: &Survey, workloads: &Workloads) -> Vec<Find
             .into_iter()
             .map(|finding| finding.on(&own.label))
     });
+    let attempts = survey.attempts.iter().flat_map(|own| {
+        let found = checks::of_attempt(&own.facts, &own.health);
+        found.into_iter().map(|finding| finding.on(&own.label))
+    });
     hosts
+        .chain(attempts)
+        .chain(workloads.unread.clone())
         .chain(cluster::all(config, survey, workloads))
         .collect()
 }
 
-/// The pods at a path below `/api/v1`.
-async fn pods(env: &Env, survey: &Survey, path: &str) -> Option<Vec<Value>> {
+/// The pods at a path below `/api/v1`. `None` if no API answers.
+async fn pods(survey: &Survey, path: &str) -> Option<Result<Vec<Value>>> {
     let list = patiently(
         survey
             .kube
@@ -128,35 +138,47 @@ async fn pods(env: &Env, survey: &Survey, path: &str) -> Option<Vec<Value>> {
             .get::<Value>(&format!("/api/v1/{path}")),
     )
     .await;
-    let list = list.inspect_err(|error| env.warn(format!("cannot list pods: {error}"), None));
-    Some(items(&list.ok()??, "/items").to_vec())
+    Some(list.map(|list| items(&list.unwrap_or_default(), "/items").to_vec()))
 }
 
 impl Workloads {
-    async fn read(env: &Env, config: &Config, survey: &Survey) -> Self {
-        let unready = async {
-            let all = patiently(addons::unready(survey.kube.as_ref()?)).await;
-            all.inspect_err(|error| env.warn(format!("cannot check the add-ons: {error}"), None))
-                .ok()
-        };
+    async fn read(config: &Config, survey: &Survey) -> Self {
+        let unready = async { Some(patiently(addons::unready(survey.kube.as_ref()?)).await) };
         let planes = survey
             .members
             .iter()
             .filter(|own| own.facts.has_control_plane_state());
         let usages = join_all(planes.map(|own| patiently(etcd::usage(&own.remote))));
         let dns = pods(
-            env,
             survey,
             "namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns",
         );
         let (unready_addons, usages, dns_pods) = tokio::join!(unready, usages, dns);
+        let mut unread = Vec::new();
+        if let Some(Err(error)) = &unready_addons {
+            unread.push(Finding::unread(Check::Addon, "the add-ons", error));
+        }
+        if let Some(Err(error)) = &dns_pods {
+            unread.push(Finding::unread(Check::Dns, "the DNS pods", error));
+        }
+        // The members of boot's own etcd have findings of their own. An external one may just refuse boot.
+        if let Some(Err(error)) = usages
+            .first()
+            .filter(|_| !config.has_own_etcd() && usages.iter().all(Result::is_err))
+        {
+            unread.push(
+                Finding::unread(Check::Etcd, "the external etcd", error)
+                    .warning_if(survey.status.api),
+            );
+        }
         // A cluster that was built without kubeadm's DNS may have one by another name, or none.
         let is_expected = |pods: &Vec<Value>| {
             !pods.is_empty() || config.kubeconfig.is_none() && config.has_kubeadms_dns()
         };
         Self {
-            unready_addons,
-            dns_pods: dns_pods.filter(is_expected),
+            unread,
+            unready_addons: unready_addons.and_then(Result::ok),
+            dns_pods: dns_pods.and_then(Result::ok).filter(is_expected),
             etcd: usages
                 .into_iter()
                 .flatten()
@@ -188,7 +210,9 @@ async fn report(mut survey: Survey, workloads: Workloads, mut findings: Vec<Find
             disks: member
                 .map(|own| own.health.disks.clone())
                 .unwrap_or_default(),
-            reboot_required: member.map(|own| own.health.reboot_due),
+            reboot_required: member
+                .filter(|_| row.problem.is_none())
+                .map(|own| own.health.reboot_due),
             restarting_units: units
                 .filter(|unit| unit.restarting)
                 .map(|unit| unit.name.clone())

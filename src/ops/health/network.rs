@@ -11,7 +11,7 @@ use crate::engine::Cluster;
 use crate::host::Script;
 use crate::host::health::{Check, Finding};
 use crate::kube::{is_pod_ready, text};
-use crate::ops::status::{Survey, Visited};
+use crate::ops::status::{Survey, Visited, patiently};
 use crate::ops::{Env, resolve};
 use crate::shell::join;
 use crate::steps::NETWORK_FUNCTIONS;
@@ -50,15 +50,19 @@ pub(super) async fn probe(
 ) -> Vec<Finding> {
     let cluster = resolve::offline(&env.folder, config).ok();
     let ready = Vec::from_iter(dns_pods.iter().filter(|pod| is_pod_ready(pod)));
-    // A hosted cluster's DNS may have another address and domain than this folder assumes.
-    let query = cluster
-        .as_ref()
-        .filter(|_| !ready.is_empty() && config.kubeconfig.is_none())
-        .map(Cluster::values);
-    let query = query.map(|own| {
+    let service = async {
+        let path = "/api/v1/namespaces/kube-system/services/kube-dns";
+        patiently(survey.kube.as_ref()?.get::<Value>(path))
+            .await
+            .ok()?
+    };
+    // A hosted cluster's DNS may have another domain than this folder assumes.
+    let query = (cluster.as_ref().zip(service.await))
+        .filter(|_| !ready.is_empty() && config.kubeconfig.is_none());
+    let query = query.map(|(cluster, service)| {
         join([
-            own.dns_address,
-            format!("kubernetes.default.svc.{}", own.dns_domain),
+            text(&service, "/spec/clusterIP"),
+            &format!("kubernetes.default.svc.{}", cluster.values().dns_domain),
         ])
     });
     let each = stream::iter(&survey.members).map(async |from| {
@@ -78,22 +82,22 @@ pub(super) async fn probe(
             .remote
             .read(&Script::new("try the network", body).within(LIMIT))
             .await;
-        let said = said.inspect_err(|error| {
-            from.remote
-                .report
-                .warn(format!("cannot try its network: {error}"), None)
-        });
-        Some(Tried {
-            from,
-            targets,
-            failed: said.ok()?.lines().map(str::to_owned).collect(),
-        })
+        match said {
+            Ok(said) => Ok(Tried {
+                from,
+                targets,
+                failed: said.lines().map(str::to_owned).collect(),
+            }),
+            Err(error) => Err(Finding::unread(Check::Port, "its network", &error).on(&from.label)),
+        }
     });
-    let all: Vec<Tried> = each
-        .buffered(HOSTS_AT_ONCE)
-        .filter_map(std::future::ready)
-        .collect()
-        .await;
+    let (mut all, mut unread) = (Vec::new(), Vec::new());
+    for tried in each.buffered(HOSTS_AT_ONCE).collect::<Vec<_>>().await {
+        match tried {
+            Ok(tried) => all.push(tried),
+            Err(finding) => unread.push(finding),
+        }
+    }
     let addons = cluster
         .iter()
         .flat_map(|cluster| &cluster.addons)
@@ -104,9 +108,30 @@ pub(super) async fn probe(
     } else {
         ports.join(", ")
     };
-    all.iter()
-        .flat_map(|own| own.findings(&all, &ports))
-        .collect()
+    let found = all.iter().flat_map(|own| own.findings(&all, &ports));
+    let (mut paths, rest): (Vec<Finding>, Vec<Finding>) =
+        found.partition(|own| own.check == Check::PodNetwork);
+    if let Some(lone) = isolated(&all).filter(|_| paths.len() > 2) {
+        let evidence = paths.iter().map(ToString::to_string);
+        let finding = Finding::problem(
+            Check::PodNetwork,
+            "its pods are cut off from other nodes",
+            &paths[0].fix,
+        );
+        paths = vec![finding.on(&lone.label).shown_by(evidence)];
+    }
+    [paths, rest, unread].concat()
+}
+
+/// The one node that is at an end of every path between pods that fails.
+fn isolated<'a>(all: &[Tried<'a>]) -> Option<&'a Visited> {
+    let is_at_each = |node: &&Visited| {
+        let others = all.iter().filter(|own| own.from.label != node.label);
+        let mut failed =
+            others.flat_map(|own| own.targets.iter().filter(|target| own.has_failed(target)));
+        failed.all(|target| !matches!(target.kind, Kind::Pod(on) if on != node.node.name))
+    };
+    all.iter().map(|own| own.from).find(is_at_each)
 }
 
 fn targets<'a>(

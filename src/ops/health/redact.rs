@@ -21,14 +21,16 @@ const FREE_TEXT: [&str; 8] = [
 ];
 
 /// The first group of each stays, and the rest is hidden.
-const PATTERNS: [&str; 6] = [
+const PATTERNS: [&str; 7] = [
     r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
     // A JSON web token, and a bootstrap token.
     r"()eyJ[\w-]+\.[\w-]+\.[\w-]*",
     r"\b([a-z0-9]{6}\.)[a-z0-9]{16}\b",
     r"(://)[^/\s]+@",
     r"((?:Bearer|Basic) )[\w+/=.-]{8,}",
-    r#"(?i)((?:password|passwd|secret|token|key-data|api[_-]?key|access[_-]?key)\\?"?(?:=|: | = )\\?["']?)[^\s"'\\]+"#,
+    // A kubelet logs a container that fails to start in full, with its arguments and variables.
+    r"(&Container\{).*",
+    r#"(?i)((?:password|passwd|secret|token|key-data|(?:api|access|certificate|secret|private)[_-]?key)\\?"?(?: ?= ?|: |:\\?")\\?["']?)[^\s"'\\]+"#,
 ];
 
 pub(super) struct Redactor {
@@ -112,6 +114,7 @@ mod tests {
             &Config::parse(text, &Folder::new("/nowhere".as_ref()).unwrap()).unwrap(),
         );
         let log = "pull with hunter3 failed\n--oidc-client-secret=hunter5 --v=2\n{\"token\": \"hunter6\"} eyJa.hunter7.b\n\
+                   {\"token\":\"hunter10\"} certificateKey = \"hunter11\"\nstart &Container{Env:[]EnvVar{EnvVar{Name:A,Value:hunter12}}}\n\
                    abcdef.hunter8123456789\n-----BEGIN EC PRIVATE KEY-----\nhunter9\n-----END EC PRIVATE KEY-----\nlast line";
         let shown = redactor.apply(&(settings(text) + log));
         assert!(!shown.contains("hunter"), "{shown}");

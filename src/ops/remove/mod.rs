@@ -13,13 +13,13 @@ use k8s_openapi::api::core::v1::Node;
 use self::departing::Departing;
 use super::fleet::{ControlPlane, Fleet, Found};
 use super::procedure::Procedure;
-use super::{Env, node_names, registered};
+use super::{Env, node_names, registered, resolve};
 use crate::config::{Config, Host, Role};
 use crate::engine::{Act, Filter, Machine};
 use crate::error::{Error, Result};
 use crate::kube::is_ready;
 use crate::steps::reconfigure::Settings;
-use crate::steps::{playbooks, removal};
+use crate::steps::{balancer, playbooks, removal};
 
 pub struct Request {
     /// A label in `cluster.toml`, or a Node's name.
@@ -147,7 +147,7 @@ async fn plan<'a>(
         acts.extend(leave_etcd(env, config, fleet, &departing).await?);
         has_member = !acts.is_empty();
         let others = departing.others(fleet)?;
-        acts.extend(update_peers(config, &departing, &others, &nodes)?);
+        acts.extend(update_peers(env, config, &departing, &others, &nodes)?);
         acts.extend(publish_settings(config, &departing, &others));
     }
     match node {
@@ -222,6 +222,7 @@ fn publish_settings<'a>(
 }
 
 fn update_peers<'a>(
+    env: &Env,
     config: &Config,
     departing: &Departing,
     others: &[(&ControlPlane, &Found)],
@@ -233,6 +234,18 @@ fn update_peers<'a>(
     let listed = others.iter().map(|(_, found)| found.node.address);
     let staying = nodes.iter().filter(stays).filter_map(registered::address);
     let staying = Vec::from_iter(staying.chain(listed).collect::<BTreeSet<IpAddr>>());
+    if let Some((plane, _)) = others
+        .first()
+        .filter(|(_, found)| balancer::is_in_use(&found.facts))
+    {
+        let cluster = resolve::offline(&env.folder, config)?;
+        return Ok(vec![removal::drop_from_balancers(
+            cluster,
+            &plane.machine,
+            staying,
+            &departing.label,
+        )?]);
+    }
     let update = |(plane, found): &(&ControlPlane, &Found)| {
         let own = (&plane.machine, &*found.facts, found.node.address);
         removal::drop_peer(config, own, &staying, &departing.label).transpose()

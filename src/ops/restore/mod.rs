@@ -19,6 +19,7 @@ use crate::host::Record;
 use crate::host::etcd::{self, About, Archive};
 use crate::pki::{Keyring, Store, random_id};
 use crate::shell::join;
+use crate::steps::reconfigure::{Settings, encryption};
 use crate::steps::restore::{self as steps, Member};
 use crate::steps::{playbooks, removal};
 
@@ -49,7 +50,7 @@ pub(crate) async fn restore_with(
         .unless_interrupted(backup::open(env, path, identity))
         .await?;
     let pin = admit(env, config, &archive)?;
-    let saved = KeyFolder(&env.folder).open(identity).await?;
+
     let planes = (0..config.hosts.len()).filter(|at| config.hosts[*at].role == Role::ControlPlane);
     let (name, created) = (&archive.about.cluster_name, &archive.about.created);
     let procedure = Procedure {
@@ -64,7 +65,8 @@ pub(crate) async fn restore_with(
         ),
     };
     let fleet = Fleet::reach(env, config, &Vec::from_iter(planes), dry_run).await?;
-    let plan = async |fleet: &Fleet| plan(env, config, fleet, &archive, pin.clone(), &saved).await;
+    let plan =
+        async |fleet: &Fleet| plan(env, config, fleet, &archive, pin.clone(), identity).await;
     procedure.run_on(fleet, plan).await
 }
 
@@ -120,7 +122,7 @@ async fn plan<'a>(
     fleet: &Fleet,
     archive: &'a Archive,
     pin: ClusterPin,
-    saved: &Store,
+    identity: Option<&Path>,
 ) -> Result<Vec<Act<'a>>> {
     let mut planes = Vec::new();
     for plane in &fleet.control_planes {
@@ -183,7 +185,20 @@ async fn plan<'a>(
     let mut fleet = fleet.clone();
     let is_archives = archive.pki.ca().map(|ca| ca.key_sha256) == pin.ca_sha256;
     if fresh {
-        fleet.restored_pki = Some(keys_to_start_with(archive, saved, &pin)?);
+        let keys =
+            keys_to_start_with(archive, &KeyFolder(&env.folder).open(identity).await?, &pin)?;
+        let differing = archive
+            .pki
+            .files()
+            .filter(|(name, bytes)| is_archives && keys.get(name) != Some(bytes));
+        let differing = Vec::from_iter(differing.map(|(name, _)| name)).join(", ");
+        if !differing.is_empty() {
+            env.warn(
+                format!("the folder's keys are used, and the archive has others: {differing}"),
+                Some("if the archive's are from a later rotation, move pki/ away first".to_owned()),
+            );
+        }
+        fleet.restored_pki = Some(keys);
     }
     let lacks_keys = is_archives
         && fleet.saved_pki.files().next().is_none()
@@ -214,11 +229,10 @@ async fn plan<'a>(
         &members,
     );
     acts.extend(publish.filter(|_| !fresh));
-    acts.push(steps::publish_cas(
-        config,
-        restored[0].machine,
-        restored[0].node.address,
-    ));
+    // On blank hosts, `kubeadm init` publishes them.
+    acts.extend(
+        (!fresh).then(|| steps::publish_cas(config, restored[0].machine, restored[0].node.address)),
+    );
     let rest = restored.iter().filter(|_| fresh).chain(&joining);
     let rest = Vec::from_iter(rest.map(|own| own.machine.label().to_owned()));
     if !rest.is_empty() {
@@ -251,17 +265,31 @@ fn keys_to_start_with(archive: &Archive, saved: &Store, pin: &ClusterPin) -> Res
 
 /// A restore changes no flag of a member.
 fn refuse_unreadable(archive: &Archive, restored: &[Member]) -> Result<()> {
-    let lacks_keys = |own: &&Member| own.facts.is_member() && !own.facts.exists(Keyring::PATH);
-    match restored.iter().find(lacks_keys) {
-        Some(own) if archive.about.encryption_path.as_deref() == Some(Keyring::PATH) => {
-            Err(Error::usage(format!(
-                "the archive's Secrets are encrypted, and {} could not read them",
-                own.machine.label()
-            ))
-            .with_hint("set encrypt_secrets = true under [security], and run `boot apply` first"))
-        }
-        _ => Ok(()),
+    let Some(needed) = archive.about.encryption_path.as_deref() else {
+        return Ok(());
+    };
+    for own in restored {
+        let record = own.facts.record.as_ref().filter(|_| own.facts.is_member());
+        let settings = record.map_or(own.config.kubeadm.cluster.clone().into(), |own| {
+            Settings::recorded(own).cluster
+        });
+        let hint = match encryption::path(&settings) {
+            Some(path) if path != needed => {
+                format!("put back the encryption settings of that time, whose keys are in {needed}")
+            }
+            None if record.is_some() && needed == Keyring::PATH => {
+                "set encrypt_secrets = true under [security]".to_owned()
+            }
+            _ => continue,
+        };
+        let message = format!(
+            "the archive's Secrets are encrypted, and {} could not read them",
+            own.machine.label()
+        );
+        return Err(Error::usage(message)
+            .with_hint(format!("{hint}, and on members run `boot apply` first")));
     }
+    Ok(())
 }
 
 /// Takes the revision past any that a watcher has seen. The archive's age counts, so that a second

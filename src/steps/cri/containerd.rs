@@ -2,16 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINERD_SOCKET, registries};
-use crate::config::{Registry, merge};
-use crate::engine::{Action, Context, File, Problem, Resource, Unit, UnitGoal};
+use super::{CONTAINERD_SOCKET, Layout, Puller, Runtime, cni_plugins, moving, proxy, registries};
+use crate::config::merge;
+use crate::engine::{Action, Context, Download, File, Problem, Resource, Unit, UnitGoal};
 use crate::error::{Cause, Result};
 use crate::host::{Facts, Script};
 use crate::kube::is_ready;
-use crate::release::Artifact;
+use crate::release::{Artifact, ReleaseFile};
 use crate::shell::quote;
 use crate::steps::download;
-use crate::supply::needs::default_sandbox;
+use crate::supply::needs::{default_sandbox, image_repository};
 use crate::template;
 
 const IMAGES_PLUGIN: &str = "io.containerd.cri.v1.images";
@@ -19,11 +19,107 @@ pub(super) const RUNTIME_PLUGIN: &str = "io.containerd.cri.v1.runtime";
 
 const NAME: &str = "containerd";
 const UNIT: &str = "/etc/systemd/system/containerd.service";
-const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/boot-proxy.conf";
-/// Apart from the drop-in, since systemd shows a unit's own `Environment=` to every user.
-const PROXY_VARIABLES: &str = "/etc/containerd/boot-proxy.env";
 
-pub fn problems(facts: &Facts) -> Vec<Problem> {
+pub(super) struct Containerd;
+
+impl Runtime for Containerd {
+    fn socket<'a>(&self, _: &Context<'a>) -> &'a str {
+        CONTAINERD_SOCKET
+    }
+
+    fn problems(&self, context: &Context) -> Vec<Problem> {
+        match self.replaces_the_hosts(context) {
+            true => moving::problems(context),
+            false => problems(context.facts),
+        }
+    }
+
+    fn install(&self, context: &Context) -> Vec<Resource> {
+        let programs = programs(context).map(Resource::from);
+        programs.into_iter().chain(cni_plugins(context)).collect()
+    }
+
+    fn configure(&self, context: &Context) -> Result<Vec<Resource>> {
+        configure(context)
+    }
+
+    fn start(&self, context: &Context) -> Vec<Resource> {
+        let mut resources = vec![Unit::new(NAME, UnitGoal::Running).into()];
+        if context.facts.unit(NAME).active && !context.registered().is_some_and(is_ready) {
+            resources.push(revive(context).into());
+        }
+        resources
+    }
+
+    fn releases(&self, context: &Context) -> Vec<ReleaseFile> {
+        programs(context)
+            .map(|own| context.cluster.file_of(&own))
+            .into()
+    }
+
+    fn replaces_the_hosts(&self, context: &Context) -> bool {
+        context.facts.is_member() && context.facts.has_own_runtime()
+    }
+
+    fn layout(&self, context: &Context) -> Option<Layout> {
+        let settings = settings(context);
+        let pause_image = &settings["plugins"][IMAGES_PLUGIN]["pinned_images"]["sandbox"];
+        Some(Layout {
+            programs: ("/usr/local/sbin", "runc"),
+            root: root(context),
+            snapshotter: snapshotter(context),
+            table: "[containerd.config]",
+            pause_image: pause_image.as_str().unwrap_or_default().to_owned(),
+        })
+    }
+
+    fn puller(&self, context: &Context) -> Puller {
+        // A host's own containerd may lack ctr, and ctr cannot use the CRI's logins.
+        if self.replaces_the_hosts(context) {
+            return Puller::Unknown;
+        } else if registries::has_login(context.config, image_repository(context.config)) {
+            return Puller::Kubeadm;
+        }
+        // The daemon pulls at half the cost. But it unpacks only for its default snapshotter, and
+        // a member's has yet to learn of a proxy that came with the upgrade.
+        let by_daemon = snapshotter(context) == "overlayfs" && !context.facts.is_member();
+        Puller::Direct(format!(
+            "hosts={} by_client={}\n{}",
+            registries::FOLDER,
+            if by_daemon { "" } else { "yes" },
+            self.image_store(context),
+        ))
+    }
+
+    fn image_store(&self, context: &Context) -> String {
+        image_store(context, CONTAINERD_SOCKET)
+    }
+
+    fn import_problem(&self, context: &Context) -> Option<Problem> {
+        self.replaces_the_hosts(context)
+            .then(|| lacks_ctr(&self.image_store(context)))
+    }
+}
+
+pub(super) fn image_store(context: &Context, socket: &str) -> String {
+    let (socket, snapshotter) = (quote(socket), quote(snapshotter(context)));
+    format!(
+        "socket={socket} snapshotter={snapshotter}\n{}",
+        include_str!("containerd_images.sh")
+    )
+}
+
+/// For a runtime that is not boot's. `functions` are those of [`image_store`].
+pub(super) fn lacks_ctr(functions: &str) -> Problem {
+    Problem::error(
+        "RuntimeImport",
+        "boot can load images into a host's own runtime only if that is containerd 1.7 or later, with its ctr",
+        "start containerd, or serve the images from a registry that the host can reach",
+    )
+    .unless(format!("{functions}\nboot_ctr version && boot_ctr images import --help | grep -q -e --local"))
+}
+
+fn problems(facts: &Facts) -> Vec<Problem> {
     // A package whose unit is masked is still installed.
     let installed = |unit: &str| {
         facts.unit(unit).exists || facts.exists(&format!("/lib/systemd/system/{unit}.service"))
@@ -52,13 +148,12 @@ pub fn problems(facts: &Facts) -> Vec<Problem> {
     vec![problem]
 }
 
-pub fn install(context: &Context) -> Vec<Resource> {
+fn programs(context: &Context) -> [Download; 2] {
     let mut containerd = download(context, Artifact::Containerd, "/usr/local/bin");
     containerd.restart.push(NAME.to_owned());
-    vec![
-        download(context, Artifact::Runc, "/usr/local/sbin/runc").into(),
-        containerd.into(),
-        download(context, Artifact::CniPlugins, "/opt/cni/bin").into(),
+    [
+        download(context, Artifact::Runc, "/usr/local/sbin/runc"),
+        containerd,
     ]
 }
 
@@ -68,14 +163,8 @@ pub fn snapshotter(context: &Context) -> String {
     chosen.unwrap_or("overlayfs").to_owned()
 }
 
-pub fn sandbox(context: &Context) -> String {
-    let settings = settings(context);
-    let chosen = settings["plugins"][IMAGES_PLUGIN]["pinned_images"]["sandbox"].as_str();
-    chosen.unwrap_or_default().to_owned()
-}
-
 /// The folder of its images and its containers' files.
-pub fn root(context: &Context) -> String {
+fn root(context: &Context) -> String {
     let settings = settings(context);
     let chosen = settings["root"].as_str();
     chosen.unwrap_or("/var/lib/containerd").to_owned()
@@ -104,12 +193,8 @@ pub(super) fn settings(context: &Context) -> Value {
     settings
 }
 
-pub fn configure(context: &Context) -> Result<Vec<Resource>> {
-    // A password that cannot be read just now must not be taken from a host that has it.
-    let is_unread = |(name, registry): (&String, &Registry)| {
-        registry.password.is_some() && !context.cluster.registry_passwords.contains_key(name)
-    };
-    if context.facts.is_member() && context.config.registries.iter().any(is_unread) {
+fn configure(context: &Context) -> Result<Vec<Resource>> {
+    if registries::has_unread_password(context) {
         return Ok(Vec::new());
     }
     let mut settings = settings(context);
@@ -130,39 +215,9 @@ pub fn configure(context: &Context) -> Result<Vec<Resource>> {
         template::builtin("host/containerd.service", &json!({}))?,
     );
     let mut resources = vec![config.restarts(NAME).into(), unit.restarts(NAME).into()];
-    resources.extend(proxy(&context.proxy_env(), context.facts));
+    resources.extend(proxy::declare(context, NAME));
     resources.extend(registries::declare(context));
     Ok(resources)
-}
-
-fn proxy(variables: &[(String, String)], facts: &Facts) -> Vec<Resource> {
-    if variables.is_empty() {
-        let paths = [PROXY_DROP_IN, PROXY_VARIABLES].into_iter();
-        let written = paths.filter(|path| facts.claimed.contains(*path));
-        let absent = |path: &str| Resource::Absent {
-            path: path.to_owned(),
-            restart: vec![NAME.to_owned()],
-        };
-        return written.map(absent).collect();
-    }
-    // Configuration refuses the characters that are special between double quotes.
-    let lines = variables
-        .iter()
-        .map(|(name, value)| format!("{name}=\"{value}\"\n"));
-    let drop_in = format!("# Written by boot.\n[Service]\nEnvironmentFile={PROXY_VARIABLES}\n");
-    let files = [
-        File::new(PROXY_VARIABLES, lines.collect::<String>()).secret(),
-        File::new(PROXY_DROP_IN, drop_in),
-    ];
-    files.map(|file| file.restarts(NAME).into()).into()
-}
-
-pub fn start(context: &Context) -> Vec<Resource> {
-    let mut resources = vec![Unit::new(NAME, UnitGoal::Running).into()];
-    if context.facts.unit(NAME).active && !context.registered().is_some_and(is_ready) {
-        resources.push(revive(context).into());
-    }
-    resources
 }
 
 /// A containerd that starts on a full disk stays up without the plugins that failed.

@@ -1,12 +1,11 @@
 //! A runtime that the host brings. boot asks it questions, and writes none of its files.
 
-use super::CONTAINERD_SOCKET;
+use super::{CONTAINERD_SOCKET, Runtime, cni_plugins, containerd};
 use crate::engine::{Action, Context, Problem, Resource, Unit, UnitGoal};
 use crate::host::{Facts, Script};
-use crate::release::Artifact;
 use crate::shell::{join, quote};
+use crate::steps::adopted;
 use crate::steps::kubeadm::documents;
-use crate::steps::{adopted, download};
 
 const FUNCTIONS: &str = concat!(
     include_str!("../../host/sh/curl.sh"),
@@ -19,6 +18,34 @@ const KNOWN: [(&str, &str); 3] = [
     ("/run/crio/crio.sock", "crio"),
     ("/run/cri-dockerd.sock", "docker"),
 ];
+
+pub(super) struct External;
+
+impl Runtime for External {
+    fn socket<'a>(&self, context: &Context<'a>) -> &'a str {
+        socket(context)
+    }
+
+    fn problems(&self, context: &Context) -> Vec<Problem> {
+        problems(context)
+    }
+
+    fn install(&self, context: &Context) -> Vec<Resource> {
+        install(context)
+    }
+
+    fn start(&self, context: &Context) -> Vec<Resource> {
+        start(context)
+    }
+
+    fn image_store(&self, context: &Context) -> String {
+        containerd::image_store(context, socket(context))
+    }
+
+    fn import_problem(&self, context: &Context) -> Option<Problem> {
+        Some(containerd::lacks_ctr(&self.image_store(context)))
+    }
+}
 
 fn found(facts: &Facts) -> Vec<&'static str> {
     let sockets = KNOWN.iter().map(|(socket, _)| *socket);
@@ -39,7 +66,7 @@ fn named<'a>(context: &Context<'a>) -> Option<&'a str> {
     Some(url.trim_start_matches("unix://"))
 }
 
-pub fn socket<'a>(context: &Context<'a>) -> &'a str {
+fn socket<'a>(context: &Context<'a>) -> &'a str {
     let detected = || found(context.facts).first().copied();
     named(context)
         .or_else(detected)
@@ -54,7 +81,7 @@ fn unit(context: &Context) -> Option<&'static str> {
     context.facts.unit(unit).exists.then_some(unit)
 }
 
-pub fn problems(context: &Context) -> Vec<Problem> {
+fn problems(context: &Context) -> Vec<Problem> {
     if context.facts.is_member() {
         return driver_changed(context).into_iter().collect();
     }
@@ -142,19 +169,19 @@ fn driver_changed(context: &Context) -> Option<Problem> {
     Some(problem.unless(format!("{}\n{same}", ask_driver(context)?)))
 }
 
-pub fn install(context: &Context) -> Vec<Resource> {
+fn install(context: &Context) -> Vec<Resource> {
     let facts = context.facts;
     let plugins = ["bridge", "host-local", "loopback", "portmap"];
     let theirs = plugins.iter().all(|name| {
         let path = format!("/opt/cni/bin/{name}");
         facts.exists(&path) && !facts.claimed.contains(&path)
     });
-    let plugins = download(context, Artifact::CniPlugins, "/opt/cni/bin");
+
     let theirs = theirs || adopted::is_as_found(context);
-    (!theirs).then(|| plugins.into()).into_iter().collect()
+    Vec::from_iter(cni_plugins(context).filter(|_| !theirs))
 }
 
-pub fn start(context: &Context) -> Vec<Resource> {
+fn start(context: &Context) -> Vec<Resource> {
     let running = unit(context).map(|name| Unit::new(name, UnitGoal::Running).into());
     let mut resources: Vec<Resource> = running.into_iter().collect();
     if context.facts.is_member() {

@@ -122,6 +122,14 @@ fn login_hosts<'a>(name: &'a str, registry: &'a Registry) -> Vec<&'a str> {
     }
 }
 
+/// A password that cannot be read just now must not be taken from a host that has it.
+pub(super) fn has_unread_password(context: &Context) -> bool {
+    let is_unread = |(name, registry): (&String, &Registry)| {
+        registry.password.is_some() && !context.cluster.registry_passwords.contains_key(name)
+    };
+    context.facts.is_member() && context.config.registries.iter().any(is_unread)
+}
+
 /// Whether pulling from `repository`, such as `registry.k8s.io`, uses a login.
 pub fn has_login(config: &Config, repository: &str) -> bool {
     let host = repository.split('/').next().unwrap_or_default();

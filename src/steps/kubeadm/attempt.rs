@@ -103,6 +103,18 @@ impl Attempt {
         documents: &[Value],
         flags: &[&str],
     ) -> Result<()> {
+        self.run_after(session, "", verb, documents, flags).await
+    }
+
+    /// `first` is shell for files that kubeadm needs, and that a later run clears with the attempt.
+    pub(super) async fn run_after(
+        &self,
+        session: &Session<'_>,
+        first: &str,
+        verb: &str,
+        documents: &[Value],
+        flags: &[&str],
+    ) -> Result<()> {
         let mut arguments: Vec<String> = flags.iter().map(|flag| (*flag).to_owned()).collect();
         let mut documents = documents.to_vec();
         if self.ignored == ["all"] {
@@ -126,8 +138,9 @@ impl Attempt {
             {record}
             {owed}{former_cas}
             sync -d /var/lib/boot /var/lib/boot/pending
-            set --
-            {waivers}
+            {first}
+set --
+{waivers}
             {config} | boot_kubeadm {verb} {arguments} \"$@\"",
             waivers = self.waivers,
             check = self.check,

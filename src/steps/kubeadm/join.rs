@@ -5,14 +5,14 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
-use super::{Attempt, FUNCTIONS};
+use super::Attempt;
+use super::discovery::Discovery;
 use crate::config::{Table, merge};
 use crate::engine::{BuiltinTask, Context, Resource, Session};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::event::Change;
-use crate::host::{Remote, Script, etcd};
+use crate::host::{Remote, etcd};
 use crate::kube::{Kube, is_ready};
-use crate::shell::join;
 
 pub fn declare(context: &Context) -> Result<Vec<Resource>> {
     let facts = context.facts;
@@ -77,23 +77,7 @@ impl BuiltinTask for Join {
             );
         }
         let kube = run.api.kube().await?;
-        let ca = run
-            .view()
-            .pki
-            .ca()
-            .ok_or_else(|| Error::failed("the cluster's CA is not known"))?;
-        let token = run.tokens.current(&kube).await?;
-        session.remote.secrets.add(token.secret());
-
-        let url = format!("https://{}", record.endpoint);
-        let body = format!("{FUNCTIONS}\nboot_await_token {}", join([&url, &token.id]));
-        session.remote.report.activity(format!("reaching {url}"));
-        run.unless_stopped(
-            session
-                .remote
-                .run(&Script::new(format!("curl {url}"), body)),
-        )
-        .await?;
+        let discovery = Discovery::prepare(session, &kube, &record.endpoint).await?;
         if self.lacks_etcd {
             let member = run.api.machine().await?.remote().await?;
             let own = (record.name.as_str(), Some(session.node.address));
@@ -104,9 +88,7 @@ impl BuiltinTask for Join {
         }
 
         let mut document = record.applied[0].clone();
-        let discovery = &mut document["discovery"]["bootstrapToken"];
-        discovery["token"] = json!(token.expose());
-        discovery["caCertHashes"] = json!([format!("sha256:{}", ca.key_sha256)]);
+        discovery.fill(&mut document);
         if self.etcd_added {
             let skip = Table::from_iter([("skipPhases".to_owned(), json!(["check-etcd"]))]);
             merge(&mut document, &skip);
@@ -122,7 +104,7 @@ impl BuiltinTask for Join {
         };
         let documents = [document];
         let joined = tokio::select! {
-            joined = self.attempt.run(session, "join", &documents, &[]) => joined,
+            joined = self.attempt.run_after(session, &discovery.files, "join", &documents, &[]) => joined,
             never = hand_on => never,
         };
         if turn.is_some() && joined.as_ref().is_err_and(|error| error.kind == Kind::Link) {

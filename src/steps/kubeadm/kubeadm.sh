@@ -78,13 +78,14 @@ boot_clear_attempt() {
     fi
 }
 
-# boot_await_token URL ID: waits until the API answers this host and knows the token.
+# boot_await_api URL ID: waits until the API answers this host and, unless ID is empty, knows that token.
 # kubeadm would wait for both too, but for five minutes and in silence.
-boot_await_token() {
+boot_await_api() {
     began=$(date +%s)
     while :; do
         answer=$(curl -gsSk -m 5 --noproxy '*' "$1/api/v1/namespaces/kube-public/configmaps/cluster-info" 2>&1) &&
             reached=yes || reached=
+        [ -n "$2" ] || [ -z "$reached" ] || return 0
         case $answer in *"jws-kubeconfig-$2"*) return ;; esac
         waited=$(($(date +%s) - began))
         [ -n "$reached" ] || [ $waited -lt 15 ] ||

@@ -1,6 +1,7 @@
 //! `kubeadm init` and `kubeadm join`, and recovery from an attempt that failed.
 
 mod attempt;
+mod discovery;
 pub mod documents;
 mod join;
 pub mod objects;
@@ -27,7 +28,7 @@ const RESET: Step = Step::new(
 const INIT: Step = Step::new("kubeadm.init", "Starts the cluster", init);
 const JOIN: Step = Step::new(
     "kubeadm.join",
-    "Joins the cluster with a short-lived token and a pinned CA",
+    "Joins the cluster, with a certificate of its own or else a short-lived token",
     join::declare,
 );
 

@@ -8,14 +8,13 @@ use std::time::Duration;
 use self::pod::Pod;
 use super::diagnosis::explained;
 use super::{cri, node, pending};
-use crate::config::Runtime;
 use crate::engine::{BuiltinTask, Context, Definition, Resource, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::Script;
 use crate::kube::{DnsPod, Kube};
 use crate::shell::{join, quote};
-use crate::supply::needs::image_repository;
+use crate::supply::needs::{default_sandbox, image_repository};
 
 pub(super) const STEPS: &[Definition] = &[Definition::new(
     "network.verify",
@@ -45,10 +44,13 @@ fn verify(context: &Context) -> Result<Vec<Resource>> {
     if !owed || !context.has_pod_network() {
         return Ok(Vec::new());
     }
-    let dns = has_dns(context);
+    let (dns, layout) = (has_dns(context), cri::of(context).layout(context));
     Ok(vec![Resource::task(Verify {
-        image: cri::sandbox(context),
-        external: context.config.runtime == Runtime::External,
+        external: layout.is_none(),
+        image: layout.map_or(
+            default_sandbox(context.config, &context.cluster.versions),
+            |own| own.pause_image,
+        ),
         dns,
         spread: dns && context.is_control_plane() && !context.duties.founder,
     })])

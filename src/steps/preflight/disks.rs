@@ -1,7 +1,6 @@
 //! The mounts under the folders that boot installs to, and that programs run from.
 
 use super::error_unless;
-use crate::config::Runtime;
 use crate::engine::{Context, Problem};
 use crate::host::Family;
 use crate::shell::{join, quote};
@@ -12,14 +11,12 @@ pub const FUNCTIONS: &str = include_str!("disks.sh");
 
 pub fn problems(context: &Context) -> Vec<Problem> {
     let member = context.facts.is_member();
-    let own_runtime = context.config.runtime == Runtime::Containerd;
+    let layout = cri::of(context).layout(context);
     let mut programs = vec![
         ("/usr/local/bin", "the kubelet"),
         ("/opt/cni/bin", "the CNI plugins"),
     ];
-    if own_runtime {
-        programs.push(("/usr/local/sbin", "runc"));
-    }
+    programs.extend(layout.as_ref().map(|own| own.programs));
     if context.is_control_plane() && context.config.vip.is_some() {
         programs.push((vip::CHECK_FOLDER, "keepalived's check"));
     }
@@ -29,7 +26,8 @@ pub fn problems(context: &Context) -> Vec<Problem> {
         return problems;
     }
     // With its own runtime, a host may have its own plugins too.
-    let written = (programs.iter()).filter(|(folder, _)| own_runtime || *folder != "/opt/cni/bin");
+    let written =
+        (programs.iter()).filter(|(folder, _)| layout.is_some() || *folder != "/opt/cni/bin");
     problems.extend(written.map(|(folder, what)| read_only(folder, what)));
     problems.push(self::no_exec(
         true,
@@ -37,9 +35,7 @@ pub fn problems(context: &Context) -> Vec<Problem> {
         "programs in pods' emptyDir volumes",
     ));
     problems.extend(package_scripts(context));
-    if own_runtime {
-        problems.extend(images(context));
-    }
+    problems.extend(layout.and_then(images));
     problems
 }
 
@@ -76,15 +72,15 @@ fn package_scripts(context: &Context) -> Option<Problem> {
     })
 }
 
-fn images(context: &Context) -> Option<Problem> {
-    let root = cri::root(context);
-    match cri::snapshotter(context).as_str() {
+fn images(layout: cri::Layout) -> Option<Problem> {
+    let root = layout.root;
+    match layout.snapshotter.as_str() {
         // An overlay is a mount with options of its own, so noexec below it does no harm.
         "overlayfs" => Some(
             Problem::error(
                 "Snapshotter",
                 format!("{root} is on a file system that cannot hold containers' overlays"),
-                "mount ext4 or XFS there, or set `root` in [containerd.config]",
+                format!("mount ext4 or XFS there, or set `root` in {}", layout.table),
             )
             .unless(format!("{FUNCTIONS}\ncan_hold_overlays {}", quote(&root))),
         ),

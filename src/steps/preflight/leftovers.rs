@@ -9,7 +9,6 @@ use crate::steps::files;
 
 const CA: &str = "/etc/kubernetes/pki/ca.crt";
 const CNI_FOLDER: &str = "/etc/cni/net.d/";
-const FLANNEL: &str = "10-flannel.conflist";
 
 pub fn problems(context: &Context) -> Vec<Problem> {
     // After an attempt of boot's, the files are its own.
@@ -26,7 +25,9 @@ pub fn problems(context: &Context) -> Vec<Problem> {
         .unless(holds_no_data(folder))
     }));
     if context.config.network.cni == Cni::Flannel {
-        problems.extend(pod_network(context));
+        problems.extend(pod_network(context, "flannel"));
+    } else if context.cluster.policy().has_calico {
+        problems.extend(pod_network(context, "calico"));
     }
     problems
 }
@@ -96,8 +97,8 @@ fn kubeadm_files(context: &Context) -> Vec<Problem> {
 }
 
 /// The runtime uses the first file in the folder, and `kubeadm reset` removes none.
-fn pod_network(context: &Context) -> Vec<Problem> {
-    let facts = context.facts;
+fn pod_network(context: &Context, network: &str) -> Vec<Problem> {
+    let (facts, own) = (context.facts, format!("10-{network}.conflist"));
     let paths = (facts.paths.iter()).filter(|path| !files::provides(context, path));
     let names = paths.filter_map(|path| path.strip_prefix(CNI_FOLDER));
     let is_read = |name: &&str| {
@@ -106,11 +107,11 @@ fn pod_network(context: &Context) -> Vec<Problem> {
             .any(|end| name.ends_with(end))
     };
     let problem = |name: &str| {
-        let later = name > FLANNEL;
+        let later = name > own.as_str();
         let when = if later {
-            "until flannel starts"
+            format!("until {network} starts")
         } else {
-            "in place of flannel"
+            format!("in place of {network}")
         };
         error_unless(
             later,
@@ -119,7 +120,7 @@ fn pod_network(context: &Context) -> Vec<Problem> {
             "move the file away",
         )
     };
-    let others = names.filter(is_read).filter(|name| *name != FLANNEL);
+    let others = names.filter(is_read).filter(|name| *name != own);
     let mut problems: Vec<Problem> = others.map(problem).collect();
     if let Some(bridge) = facts.addresses.iter().find(|own| own.interface == "cni0") {
         problems.push(Problem::error(

@@ -75,7 +75,8 @@ fn check(context: &Context) -> Result<Vec<Resource>> {
         system::problems(context.facts, &needs(context)),
         software::problems(context),
         identity::problems(context),
-        super::cri::problems(context),
+        super::cri::of(context).problems(context),
+        super::calico::problems(context),
         super::reconfigure::volumes::problems(context),
         neighbours::problems(context),
         disks::problems(context),
@@ -114,7 +115,7 @@ fn fail_cgroup_v1(context: &Context) -> Option<bool> {
 }
 
 /// An error that is only a warning where it must not stand in the way of a repair.
-fn error_unless(lenient: bool, name: &str, message: String, fix: &str) -> Problem {
+pub(super) fn error_unless(lenient: bool, name: &str, message: String, fix: &str) -> Problem {
     Problem {
         fatal: !lenient,
         ..Problem::error(name, message, fix)

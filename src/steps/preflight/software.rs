@@ -1,12 +1,12 @@
 //! What the host lacks, and what it already runs that would be in the way.
 
 use super::error_unless;
-use crate::config::{Cni, Runtime};
+use crate::config::Cni;
 use crate::engine::{Cluster, Context, Problem};
 use crate::host::{Facts, Family, missing_kernel_modules};
 use crate::shell::quote;
 use crate::steps::kubeadm::documents;
-use crate::steps::{adopted, files, kernel, packages};
+use crate::steps::{adopted, balancer, calico, cri, files, kernel, packages};
 
 const FUNCTIONS: &str = include_str!("software.sh");
 
@@ -47,6 +47,7 @@ pub fn problems(context: &Context) -> Vec<Problem> {
     let facts = context.facts;
     let mut problems = Vec::from_iter(helpers(context));
     problems.extend(keepalived(context));
+    problems.extend(balancer::port_problem(context));
     problems.extend(packaged_kubelet(context));
     problems.extend(fapolicyd(context));
     if !facts.is_member() {
@@ -113,8 +114,8 @@ fn basics(context: &Context) -> Vec<Problem> {
 fn userland(context: &Context) -> Option<Problem> {
     context.facts.arch()?;
     let problem = error_unless(
-        // Of the programs that boot installs, only containerd needs the host's C library.
-        context.config.runtime == Runtime::External,
+        // Of the programs that boot installs, only a runtime may need the host's C library.
+        cri::of(context).layout(context).is_none(),
         "Architecture",
         "its kernel is 64-bit, but its programs and libraries are 32-bit".to_owned(),
         "install the 64-bit edition of its distribution",
@@ -173,7 +174,8 @@ fn modules(context: &Context) -> Vec<Problem> {
     }
     // The kernel loads this one by itself, so it only has to exist.
     let mut ports = context.cluster.addons.iter().flat_map(|addon| &addon.ports);
-    let vxlan = ports.any(|port| port == "8472/udp") && !context.facts.exists("/sys/module/vxlan");
+    let vxlan = ports.any(|port| port == "8472/udp" || port == "4789/udp")
+        && !context.facts.exists("/sys/module/vxlan");
     let unloaded = (kernel::unloaded(context).into_iter()).chain(vxlan.then_some("vxlan"));
     let problem = |name: &str| {
         Problem::error(
@@ -232,6 +234,7 @@ fn ports(context: &Context) -> Vec<Problem> {
     let health = own.or(context.config.kubelet.get("healthzPort"));
     ports.extend(health.map_or(Some(10248), |port| u16::try_from(port.as_u64()?).ok()));
     ports.extend(flannel_health_port(context));
+    ports.extend(calico::ports(context));
     if context.is_control_plane() {
         ports.extend([Cluster::api_port(context.config), 10257, 10259]);
         if context.config.has_own_etcd() {

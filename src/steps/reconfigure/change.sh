@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Changes a member's settings, and puts the previous files back if it does not come back healthy.
-# Follows lib.sh, staged.sh, last_good.sh, components.sh and unknown_keys.sh. The caller sets:
+# Follows lib.sh, certificates.sh, staged.sh, last_good.sh, components.sh and unknown_keys.sh. The caller sets:
 #   config, kubelet_config  files of kubeadm documents
 #   checked                 the same as config, with this host's own kubelet settings merged in
 #   kubelet                 non-empty to rewrite and restart the kubelet
@@ -101,6 +101,7 @@ boot_change() {
         # shellcheck disable=SC2016
         boot_logged "kubeadm init phase certs $name" boot_staged /etc/kubernetes/pki \
             sh -c 'rm -f "$0.crt" "$0.key" && exec "$@"' "$stem" kubeadm init phase certs "$name" --config "$config"
+        eval "$boot_send_cross_signed"
     done
     for pod in $pods; do
         case $pod in

@@ -122,7 +122,7 @@ impl Reconfigure {
             ..record.clone()
         };
         let body = format!(
-            "{STAGED_FUNCTIONS}\n{SEAL}\n{COMPONENTS}\n{UNKNOWN_KEYS}\n{functions}\n{variables}
+            "{STAGED_FUNCTIONS}\n{SEAL}\n{COMPONENTS}\n{UNKNOWN_KEYS}\n{certificates}\n{functions}\n{variables}
             trap 'rm -f $config $kubelet_config $checked' EXIT
             {all} | boot_write $config 600
             {kubelet} | boot_write $kubelet_config 600
@@ -132,7 +132,8 @@ impl Reconfigure {
             {owed}
             {record}
             rm -f {marker}",
-            functions = include_str!("change.sh"),
+            certificates = crate::steps::certificates::FUNCTIONS,
+ functions = include_str!("change.sh"),
             patch = crate::steps::kubelet::first_patch(context),
             all = emit(all),
             kubelet = emit(to_yaml(&kubelet)),

@@ -107,6 +107,29 @@ delete_pods() {
 
 delete_images() { delete "$1" 'io.containerd.*' tmpmounts; }
 
+# delete_crio_store FOLDER: for a store of images that began with boot's CRI-O.
+delete_crio_store() {
+    if command -v podman >/dev/null; then
+        left "$1 stays, since podman may keep its own images and containers there"
+        return
+    fi
+    unmount_below "$1"
+    delete "$1" 'overlay*' 'vfs*' '*.lock' defaultNetworkBackend tmp
+    tidy "$1"
+    unmount_below /run/containers/storage
+    delete /run/containers storage
+}
+
+delete_crio() {
+    each_noted crio-roots delete_crio_store
+    [ -e "$boot_state/crio-roots" ] || left "CRI-O's images stay, since their store is older than boot's CRI-O"
+    unmount_below /run/crio
+    delete /run crio
+    delete /var/lib crio
+    delete /var/log crio
+    rmdir /etc/crio/crio.conf.d /etc/crio /usr/libexec/crio /var/lib/containers 2>/dev/null || true
+}
+
 stop_units() {
     if claimed /etc/keepalived/keepalived.conf; then
         systemctl disable --now --quiet keepalived || true
@@ -125,11 +148,12 @@ has_packaged_unit() {
 }
 
 clean_network() {
-    for link in cni0 flannel.1 flannel-v6.1 flannel-wg cilium_host cilium_vxlan kube-ipvs0; do
+    for link in cni0 flannel.1 flannel-v6.1 flannel-wg cilium_host cilium_vxlan kube-ipvs0 \
+        vxlan.calico vxlan-v6.calico wireguard.cali wg-v6.cali; do
         ip link delete $link 2>/dev/null || true
     done
     for tables in iptables ip6tables; do
-        $tables-save 2>/dev/null | awk -v ours='(KUBE-|FLANNEL-|CILIUM_)' '
+        $tables-save 2>/dev/null | awk -v ours='(KUBE-|FLANNEL-|CILIUM_|cali-)' '
             /^\*/ { print; chains = "" }
             $1 ~ "^:" ours { print $1, "- [0:0]"; chains = chains "-X " substr($1, 2) "\n" }
             /^-A/ && $2 !~ "^" ours && $0 ~ " -[jg] " ours { sub(/^-A/, "-D"); print }
@@ -138,7 +162,15 @@ clean_network() {
         ! grep -q '^-X' "$boot_run/rules" || cat "$boot_run/rules" | $tables-restore -w --noflush ||
             left "Kubernetes' $tables rules stay until the next reboot"
     done
-    for family in ip ip6; do nft delete table $family kube-proxy 2>/dev/null || true; done
+    for family in ip ip6; do
+        for table in kube-proxy calico; do nft delete table $family $table 2>/dev/null || true; done
+    done
+    for set in $(ipset list -n 2>/dev/null | grep '^cali[46]0'); do ipset destroy "$set" || true; done
+    # Calico marks its routes with this number.
+    for family in -4 -6; do ip $family route flush proto 80 2>/dev/null || true; done
+    unmount_below /run/calico
+    for folder in /run /var/lib /var/log; do delete $folder calico; done
+    delete /opt/cni/bin calico calico-ipam
     # The pod network's own files are those that came after boot did.
     since=$(stat -c %W "$boot_state")
     [ "$since" -gt 0 ] || since=$(stat -c %Y "$boot_state/node.json")
@@ -168,7 +200,8 @@ delete_kubernetes() {
         controller-manager.conf scheduler.conf 'tmp/kubeadm-*'
     delete /etc/kubernetes/manifests etcd.yaml kube-apiserver.yaml kube-controller-manager.yaml \
         kube-scheduler.yaml
-    delete /etc/kubernetes/pki 'ca.*' 'sa.*' 'apiserver.*' 'apiserver-kubelet-client.*' 'front-proxy-*'
+    delete /etc/kubernetes/pki 'ca.*' 'sa.*' 'apiserver.*' 'apiserver-kubelet-client.*' 'front-proxy-*' \
+        'boot-encryption.yaml*' ca-cross-signed.pem ca-signer.pem
     delete_pods /var/lib/kubelet
     each_noted kubelet-roots delete_pods
     delete /var/lib/kubelet pki '*_state' config.yaml instance-config.yaml kubeadm-flags.env
@@ -213,6 +246,8 @@ boot_reset() {
         delete_images /var/lib/containerd
         each_noted containerd-roots delete_images
         tidy /var/lib/containerd
+    elif [ -e "$boot_state/installed/cri-o" ]; then
+        delete_crio
     elif [ -n "$joined" ]; then
         left "the host's own container runtime keeps its images; restart it if boot had configured it"
     fi

@@ -11,16 +11,17 @@ use time::OffsetDateTime;
 
 pub(super) use self::clean::cri_socket;
 pub(crate) use self::clean::{clean, own_etcd};
-use super::vip;
+use super::{balancer, fetch_admin_conf, vip};
 use crate::config::{Config, Folder, Lock, Seen, edit};
-use crate::engine::{Act, Definition, Impact, Machine};
+use crate::engine::{Act, Cluster, Definition, Impact, Machine};
 use crate::error::{Cause, Result};
 use crate::host::etcd::{self, Member};
 use crate::host::{Facts, Remote, Script};
 use crate::kube::{Kube, RemovedHost};
+use crate::local;
 
 pub(super) const STEPS: &[Definition] = &[
-    SNAPSHOT, DRAIN, LEAVE_ETCD, DELETE, CLEAN, PEERS, PUBLISH, UNLIST, FORGET,
+    SNAPSHOT, DRAIN, LEAVE_ETCD, DELETE, CLEAN, PEERS, BALANCERS, PUBLISH, UNLIST, FORGET,
 ];
 
 const SNAPSHOT: Definition = Definition::act(
@@ -45,6 +46,10 @@ const CLEAN: Definition =
 const PEERS: Definition = destroys(
     "vip.configure",
     "Drops a control plane that has left from the VIP's peers",
+);
+const BALANCERS: Definition = destroys(
+    "balancer.configure",
+    "Drops a control plane that has left from every balancer, and from `admin.conf`",
 );
 const PUBLISH: Definition = destroys(
     "settings.publish",
@@ -164,6 +169,34 @@ pub(crate) fn drop_peer<'a>(
     let script = Script::new(format!("write {}", file.path), file.script() + reload);
     let summary = format!("drop {leaving} from the VIP's peers");
     Ok(Some(Act::script(&PEERS, machine, summary, script)))
+}
+
+/// `through` is one of the control planes that are `staying`, and `admin.conf` then names it.
+pub(crate) fn drop_from_balancers<'a>(
+    mut cluster: Cluster,
+    through: &Arc<Machine>,
+    staying: Vec<IpAddr>,
+    leaving: &str,
+) -> Result<Act<'a>> {
+    let file = balancer::settings(&cluster.config, &staying)?;
+    cluster.config.hosts.retain(|host| host.label() != leaving);
+    cluster.control_plane_addresses = staying;
+    let machine = through.clone();
+    let work = async move {
+        balancer::update_all(&machine, &cluster.config.hosts, &cluster.id, &file).await;
+        let path = cluster.folder.admin_conf();
+        if path.exists() {
+            let admin = fetch_admin_conf(&cluster, &machine.remote().await?).await?;
+            local::write(&path, admin.to_yaml(), 0o600)?;
+        }
+        Ok(())
+    };
+    Ok(Act::new(
+        &BALANCERS,
+        through.label(),
+        format!("drop {leaving} from every node's balancer"),
+        work,
+    ))
 }
 
 /// For the first of `planes`, which is `machine` at `address`.

@@ -3,6 +3,23 @@
 
 staged=$data/boot-restore
 
+# boot_in_copy_of_image COMMAND...: unpacks CRI-O's $image, and runs the command in it. The kubelet
+# would stop a container that it did not start.
+boot_in_copy_of_image() {
+    if [ ! -d "$staged/root" ]; then
+        store=$(crio status --socket "$socket" info |
+            awk -F ': ' '$1 == "storage driver" { driver = $2 } $1 == "storage graph root" { print driver "@" $2 }')
+        skopeo --insecure-policy copy --quiet "containers-storage:[$store+/run/containers/storage]$image" "oci:$staged/image"
+        mkdir -p "$staged/root/restore"
+        for layer in $(skopeo inspect --format '{{range .Layers}}{{.}} {{end}}' "oci:$staged/image"); do
+            tar -xf "$staged/image/blobs/sha256/${layer#*:}" -C "$staged/root"
+        done
+    fi
+    # shellcheck disable=SC2016 # /var may forbid running programs, which a mount of its own can allow.
+    unshare -m sh -ec 'mount --bind "$0/root" "$0/root"; mount -o remount,bind,exec "$0/root"
+        mount --bind "$0" "$0/root/restore"; exec chroot "$0/root" "$@"' "$staged" "$@"
+}
+
 # boot_unpack_snapshot SHA256 CRI-SOCKET ARGUMENT...: makes a member's data from the uploaded
 # snapshot, beside the data in use, with the tools in the cluster's own etcd image.
 boot_unpack_snapshot() {
@@ -14,9 +31,15 @@ boot_unpack_snapshot() {
     image=$(sed -n 's/^ *image: *//p' /etc/kubernetes/manifests/etcd.yaml 2>/dev/null) || image=
     case $socket in
     *crio*)
-        command -v podman >/dev/null || boot_fail "with CRI-O, a restore needs podman to run etcd's tools" "install podman on the control planes"
-        images() { podman images --format '{{.Repository}}:{{.Tag}}'; }
-        in_image() { podman run --rm --network none --security-opt label=disable -v "$staged:/restore" "$image" "$@"; }
+        if command -v podman >/dev/null; then
+            images() { podman images --format '{{.Repository}}:{{.Tag}}'; }
+            in_image() { podman run --rm --network none --security-opt label=disable -v "$staged:/restore" "$image" "$@"; }
+        else
+            command -v skopeo >/dev/null ||
+                boot_fail "with CRI-O, a restore needs skopeo or podman to run etcd's tools" "install one on the control planes"
+            images() { crictl -r "unix://$socket" images -v | sed -n 's/^RepoTags: //p'; }
+            in_image() { boot_in_copy_of_image "$@"; }
+        fi
         ;;
     *)
         images() { ctr -a "$socket" -n k8s.io images ls -q; }
@@ -32,7 +55,7 @@ boot_unpack_snapshot() {
     tool=etcdutl
     in_image etcdutl version >/dev/null 2>&1 || tool=etcdctl
     in_image $tool snapshot restore /restore/snapshot.db --data-dir /restore/data "$@"
-    rm "$staged/snapshot.db"
+    rm -rf --one-file-system "$staged/snapshot.db" "$staged/image" "$staged/root"
     sync -f "$staged"
     trap - EXIT
 }

@@ -8,7 +8,6 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use crate::addons::{self, Addon};
 use crate::engine::Session;
 use crate::error::{Error, Result};
 use crate::host::{PKI_FOLDER, Remote, Script};
@@ -16,7 +15,7 @@ use crate::kube::{Kube, Ref, items, text};
 use crate::pki::{Pass, Rotation};
 use crate::steps::api;
 use crate::template::{from_yaml, to_yaml};
-use crate::wait;
+use crate::{addons, wait};
 
 const ROLLOUT_LIMIT: Duration = Duration::from_secs(10 * 60);
 /// Clients read their token's file again once a minute.
@@ -71,7 +70,11 @@ pub(super) async fn publish(session: &Session<'_>, rotation: &Rotation, pass: Pa
             let root = kube
                 .get::<Value>("/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt")
                 .await?;
-            let has_it = text(&root.unwrap_or_default(), "/data/ca.crt").contains(ca.trim());
+            // The order of the two changes once the new one signs.
+            let root = root.unwrap_or_default();
+            let has_it = ca
+                .split("-----")
+                .all(|part| text(&root, "/data/ca.crt").contains(part.trim()));
             Ok(wait::unless(
                 has_it,
                 "the controller manager has not updated kube-root-ca.crt",
@@ -92,13 +95,15 @@ pub(super) async fn publish(session: &Session<'_>, rotation: &Rotation, pass: Pa
         cluster.addons_with(Some(&kubelet_ca))?,
         cluster.addons_with(Some("none"))?,
     );
-    if !with
+    let holding = with
         .iter()
-        .map(Addon::render_files)
-        .eq(without.iter().map(Addon::render_files))
-    {
+        .zip(&without)
+        .filter(|(with, without)| with.render_files() != without.render_files());
+    let holding = Vec::from_iter(holding.map(|(addon, _)| addon.name.as_str()));
+    if !holding.is_empty() {
         let mut plan = addons::plan(&kube, &cluster.config, &with).await?;
-        plan.may_prune = false;
+        plan.keep_only(&holding);
+
         addons::apply(&kube, &plan, &session.remote.report).await?;
     }
     Ok(())

@@ -120,7 +120,10 @@ impl Stage {
         };
         let mut hosts = view.peers.iter().map(|peer| &**peer).filter(is_concerned);
         let is_done = |peer: &Peer| peer.facts.exists(&self.mark(rotation));
-        if self.is_cluster_wide() && hosts.clone().any(is_done) {
+        // The control plane that did it may have been removed since. A later stage proves it too.
+        let later = || Self::ALL.into_iter().skip_while(move |own| *own != self);
+        let has_passed = |peer: &Peer| later().any(|own| peer.facts.exists(&own.mark(rotation)));
+        if self.is_cluster_wide() && hosts.clone().any(has_passed) {
             return None;
         }
         hosts.find(|peer| !is_done(peer))
@@ -181,7 +184,7 @@ fn declare(context: &Context, stage: Stage) -> Result<Vec<Resource>> {
     let names = rotation.names().join(", ");
     let summary = match stage {
         Trust => format!("trust the new keys too ({names}), and restart {restarted}"),
-        Announce => "publish both CAs, and apply the add-ons if one holds the kubelet CA".to_owned(),
+        Announce => "publish both CAs, and apply each add-on that holds the kubelet CA".to_owned(),
         Sign => format!("sign with the new keys, issue every certificate again, and restart {restarted}"),
         Kubelets => "restart the kubelet with new certificates".to_owned(),
         Pods => "restart the pods of kube-system, the pod network and aggregated APIs, in rolling updates".to_owned(),

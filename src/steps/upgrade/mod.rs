@@ -1,4 +1,4 @@
-//! Moves a member to other versions of Kubernetes or containerd. The ordinary steps install the
+//! Moves a member to other versions of Kubernetes or its runtime. The ordinary steps install the
 //! programs; these fetch them first, and run kubeadm.
 
 mod stage;
@@ -9,7 +9,6 @@ pub use super::drain::BLOCKED;
 use super::kubeadm::{FUNCTIONS, documents};
 use super::reconfigure::{Part, SEAL, Settings};
 use super::{cri, drain, kubelet, pending, preflight};
-use crate::config::Runtime;
 use crate::engine::{Action, Context, DRAINED, Definition, Impact, Resource, Step};
 use crate::error::Result;
 use crate::host::{Record, Script};
@@ -64,15 +63,18 @@ pub(super) fn is_due(context: &Context) -> bool {
         return false;
     };
     let versions = &context.cluster.versions;
-    let differs = |artifact: Artifact| {
-        let now = context.facts.in_force.versions.get(artifact.name());
-        now.is_some_and(|now| now != versions.of(artifact))
+    let differs = |name: &str, wanted: &semver::Version| {
+        let now = context.facts.in_force.versions.get(name);
+        now.is_some_and(|now| now != wanted)
     };
-    let own_runtime = context.config.runtime == Runtime::Containerd;
+    let runtime = cri::of(context);
     record.kubernetes != versions.kubernetes
-        || differs(Artifact::Kubelet)
-        || own_runtime && (differs(Artifact::Containerd) || differs(Artifact::Runc))
-        || cri::is_moving(context)
+        || differs(Artifact::Kubelet.name(), &versions.kubernetes)
+        || runtime
+            .releases(context)
+            .iter()
+            .any(|own| differs(own.name, &own.version))
+        || runtime.replaces_the_hosts(context)
         || context.facts.owes(UNFINISHED)
 }
 

@@ -117,6 +117,7 @@ async fn deploy(
         }
         record.version = work.addon.version.clone();
         record.network = work.addon.network;
+        record.built_in_calico = work.addon.is_built_in_calico();
     }
     Ok(())
 }

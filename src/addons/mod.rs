@@ -76,6 +76,10 @@ impl Addon {
         self.chart.is_some()
     }
 
+    fn is_built_in_calico(&self) -> bool {
+        self.builtin && self.name == "calico"
+    }
+
     pub fn chart(&self) -> Option<&Chart> {
         self.chart.as_ref()
     }

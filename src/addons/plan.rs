@@ -102,6 +102,7 @@ impl Work {
             version: self.addon.version.clone(),
             added: self.added,
             network: self.addon.network,
+            built_in_calico: self.addon.is_built_in_calico(),
             release: self.addon.chart.as_ref().map(|chart| Installed {
                 namespace: chart.namespace.clone(),
                 digest: self.digest(),

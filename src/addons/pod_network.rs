@@ -9,7 +9,20 @@ pub async fn check(kube: &Kube, addons: &[Addon], records: &Records) -> Result<(
     let wanted = addons.iter().find(|addon| addon.network);
     let serving = records.iter().find(|(_, record)| record.network);
     match (serving, wanted) {
-        (Some((name, _)), Some(wanted)) if *name == wanted.name => Ok(()),
+        (Some((name, record)), Some(wanted)) if *name == wanted.name => {
+            match (record.built_in_calico, wanted.is_built_in_calico()) {
+                (false, true) => Err(refusal("your own calico", "boot's")
+                    .with_hint("set cni = \"none\", and keep addons/calico")),
+                (true, false) => {
+                    Err(refusal("boot's calico", "your own").with_hint("set cni = \"calico\""))
+                }
+                _ => Ok(()),
+            }
+        }
+        // Its first run was cut short, and its operator may have made a DaemonSet since.
+        (None, Some(wanted)) if records.get(&wanted.name).is_some_and(|own| own.unfinished) => {
+            Ok(())
+        }
         (Some((name, _)), _) => {
             let wanted = wanted.map_or("none", |addon| &addon.name);
             Err(refusal(name, wanted).with_hint(format!(

@@ -22,6 +22,9 @@ pub struct Record {
     pub added: Option<i64>,
     /// It has served as the pod network.
     pub network: bool,
+    /// It is boot's Calico, and not an add-on of the folder's by that name.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub built_in_calico: bool,
     /// A run began to change it, and did not reach the end.
     pub unfinished: bool,
     /// Only `kept` is left of it.
@@ -36,6 +39,24 @@ pub struct Record {
 }
 
 impl Record {
+    /// Its objects, and the workloads that Calico's operator makes of them.
+    pub fn with_operated(&self) -> BTreeSet<Ref> {
+        let operated =
+            [("DaemonSet", "calico-node"), ("Deployment", "calico-typha")].map(|(kind, name)| {
+                Ref {
+                    api_version: "apps/v1".to_owned(),
+                    kind: kind.to_owned(),
+                    namespace: "calico-system".to_owned(),
+                    name: name.to_owned(),
+                }
+            });
+        self.objects
+            .iter()
+            .cloned()
+            .chain(operated.into_iter().filter(|_| self.built_in_calico))
+            .collect()
+    }
+
     pub fn added_at(&self) -> Option<OffsetDateTime> {
         OffsetDateTime::from_unix_timestamp(self.added?).ok()
     }

@@ -24,8 +24,8 @@ pub async fn wait(kube: &Kube, addons: &[Addon], report: &Reporter) -> Result<()
     let records = record::read(kube).await?;
     let recorded = addons
         .iter()
-        .filter_map(|addon| Some((addon, &records.get(&addon.name)?.objects)));
-    let pending = recorded.flat_map(|(addon, objects)| workloads(addon, objects));
+        .filter_map(|addon| Some((addon, records.get(&addon.name)?.with_operated())));
+    let pending = recorded.flat_map(|(addon, objects)| workloads(addon, &objects));
     follow(kube, pending.collect(), report).await
 }
 
@@ -35,10 +35,9 @@ pub(crate) async fn unready(kube: &Kube) -> Result<BTreeMap<String, Vec<String>>
     let workloads = |record: &record::Record| {
         Vec::from_iter(
             record
-                .objects
-                .iter()
-                .filter(|id| rollout::is_workload(id))
-                .cloned(),
+                .with_operated()
+                .into_iter()
+                .filter(rollout::is_workload),
         )
     };
     let live = kube

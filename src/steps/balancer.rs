@@ -6,17 +6,20 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use super::packages;
+use super::kubeadm::documents;
+use super::{certificates, packages};
 use crate::config::{Balancer, Config, Host};
 use crate::engine::schedule::{Definition, Impact};
 use crate::engine::{
     Action, BuiltinTask, Cluster, Context, File, Machine, Problem, Resource, Session, Unit,
-    UnitGoal,
+    UnitGoal, View,
 };
 use crate::error::{Error, Result};
 use crate::event::Change;
-use crate::host::{Facts, Script};
+use crate::host::{Facts, STAGED_FUNCTIONS, Script};
+use crate::shell::emit;
 use crate::template;
+use crate::template::to_yaml;
 
 pub(super) const STEPS: &[Definition] = &[
     // During a move, a node that fails here must stop the run before kube-proxy looks for its balancer.
@@ -102,7 +105,51 @@ fn configure(context: &Context) -> Result<Vec<Resource>> {
         }
         .into(),
     ]);
+    if context.is_control_plane()
+        && context.facts.is_member()
+        && !is_named_for_loopback(context.facts)
+    {
+        resources.push(name_loopback(context).into());
+    }
     Ok(resources)
+}
+
+fn is_named_for_loopback(facts: &Facts) -> bool {
+    let served = facts
+        .in_force
+        .certificates
+        .get("/etc/kubernetes/pki/apiserver.crt");
+    served.is_none_or(|own| own.names.contains(&Balancer::endpoint().host))
+}
+
+/// The first node that moves reaches every API server, so all must have the name before it does.
+/// They reread their certificates.
+fn name_loopback(context: &Context) -> Action {
+    let documents = to_yaml(&[documents::init(context), documents::cluster(context)]);
+    let body = format!(
+        "{STAGED_FUNCTIONS}\n{}\n{} | boot_reissue_api_certificate",
+        certificates::FUNCTIONS,
+        emit(documents)
+    );
+    Action::new(
+        "add 127.0.0.1 to the API server's certificate",
+        Script::new("kubeadm init phase certs apiserver", body),
+    )
+}
+
+/// Fails while a member could not do without its old endpoint. kube-proxy has one for all nodes.
+pub(super) fn require_everywhere(view: &View) -> Result<()> {
+    let is_unready = |facts: &Facts| {
+        facts.is_member() && !(facts.unit(NAME).active && is_named_for_loopback(facts))
+    };
+    match view.peers.iter().find(|peer| is_unready(&peer.facts)) {
+        Some(peer) => Err(Error::failed(format!(
+            "{} has no balancer yet, so no node moves",
+            peer.label
+        ))
+        .with_hint("mend that host, then run `boot apply` without --only or --skip")),
+        None => Ok(()),
+    }
 }
 
 /// The same on every node.

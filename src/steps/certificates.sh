@@ -10,6 +10,16 @@ boot_renew_certificates() (
     boot_staged /etc/kubernetes sh -ec 'kubeadm certs renew all --config "$0"; eval "$1"' "$config" "$boot_send_cross_signed"
 )
 
+# boot_reissue_api_certificate, likewise. kubeadm keeps one that exists, so the private copy loses it first.
+boot_reissue_api_certificate() (
+    config=$boot_run/kubeadm.yaml
+    boot_write "$config" 600
+    trap 'rm -f "$config"' EXIT
+    # shellcheck disable=SC2016
+    boot_staged /etc/kubernetes/pki sh -ec 'rm /etc/kubernetes/pki/apiserver.crt /etc/kubernetes/pki/apiserver.key
+        kubeadm init phase certs apiserver --config "$0"; eval "$1"' "$config" "$boot_send_cross_signed"
+)
+
 # After a rotation, pods that have not restarted know only the old CA. They accept an API server that
 # sends the new CA signed by the old, but kubeadm writes the server's own certificate alone.
 # shellcheck disable=SC2016

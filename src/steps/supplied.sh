@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Images that the workstation supplies. The runtime's own functions come first:
 #   boot_held: prints "image NAME DIGEST" for each whole image, and "blob DIGEST" for pieces that an upload may omit
-#   boot_import NAME PLATFORM DIGEST: loads the OCI archive on stdin, and pins it
+#   boot_import NAME PLATFORM DIGEST: loads the OCI archive on stdin
 #   boot_pinned_images, boot_pin_images NAME..., boot_unpin_images NAME...: those that the kubelet never collects
 
 # A summary of the settings, then "NAME DIGEST" for each image that boot has pinned.

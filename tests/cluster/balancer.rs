@@ -103,10 +103,10 @@ mod slow {
     #[test]
     #[ignore = "needs the lab"]
     fn a_cluster_moves_from_a_vip_to_balancers() {
-        let lab = Lab::up("to-balancer", "cp1 w1");
+        let lab = Lab::up("to-balancer", "cp1 cp2 cp3 w1");
         let vip = lab.addr("vip");
         lab.set(&format!("vip = '{vip}'"));
-        lab.list("cp1 w1");
+        lab.list("cp1 cp2 cp3 w1");
         lab.boot("apply").ok();
         lab.replace(&format!("vip = '{vip}'"), "balancer = 'local'");
         lab.boot("apply --yes").exits(2).says("certSANs");
@@ -115,8 +115,11 @@ mod slow {
         ));
         lab.boot("apply --yes --limit cp1")
             .exits(2)
-            .says("would get no balancer: w1");
+            .says("would get no balancer: cp2, cp3, w1");
         lab.boot("apply").exits(2).says("--allow restart");
+        lab.boot("apply --yes --skip balancer.configure")
+            .exits(1)
+            .says("has no balancer yet");
         lab.boot("apply --allow restart").ok();
         for text in [
             lab.sh("w1", "cat /etc/kubernetes/kubelet.conf"),
@@ -126,8 +129,9 @@ mod slow {
         ] {
             assert!(text.contains(URL) && !text.contains(&vip));
         }
-        lab.sh("cp1", "systemctl disable --now keepalived");
-        assert_eq!(nodes_from_the_workstation(&lab), "cp1 w1");
+        lab.boot("exec --limit control-plane -- systemctl disable --now keepalived")
+            .ok();
+        assert_eq!(nodes_from_the_workstation(&lab), "cp1 cp2 cp3 w1");
         lab.boot("plan --check").ok();
         lab.assert_pods_connect("cp1", "w1", "w1");
         lab.boot("diagnose").ok();

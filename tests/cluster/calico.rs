@@ -56,6 +56,15 @@ mod slow {
             let pods = lab.sh("cp1", "kubectl -n tigera-operator wait --for create pod -l name=tigera-operator; kubectl get jobs -A -o name");
             assert!(!pods.contains("uninstall"));
         }
+        lab.replace("cni = 'calico'", "cni = 'none'");
+        lab.write("addons/calico/addon.toml", "format = 1\nnetwork = true");
+        lab.write(
+            "addons/calico/own.yaml",
+            "{apiVersion: v1, kind: ConfigMap, metadata: {name: own}}",
+        );
+        lab.boot("plan")
+            .exits(2)
+            .says("from boot's calico to your own");
         // What Calico's pods would have left.
         lab.sh("cp1", "mkdir /var/lib/calico; ip link add vxlan.calico type vxlan id 4096 dstport 4789
             iptables -N cali-INPUT; iptables -I INPUT -j cali-INPUT; ip route add blackhole 10.244.9.0/26 proto 80");

@@ -9,8 +9,9 @@ mod slow {
     /// One build stands for both releases.
     const PUBLISH: &str = "cd /srv/files; for version in 1.33.13 1.34.11; do
         name=cri-o.amd64.v$version.tar.gz; ln -s /cri-o.tar.gz $name; sha256sum $name >$name.sha256sum; done";
-    const IN_A_CONTAINER: &str =
-        "[[files]]\npath = '/usr/local/bin/lab-crun'\nmode = '0755'\nfrom = { file = 'lab-crun' }
+    /// With the variable, CRI-O sets no cgroup limits, which crun cannot do in a lab host's cgroup v1.
+    const IN_A_CONTAINER: &str = "[[files]]\npath = '/etc/systemd/system/crio.service.d/lab.conf'
+        content = \"[Service]\\nEnvironment=_CRIO_ROOTLESS=1\\n\"\n[[files]]\npath = '/usr/local/bin/lab-crun'\nmode = '0755'\nfrom = { file = 'lab-crun' }
         [crio.config.runtime.runtimes.crun]\nruntime_path = '/usr/local/bin/lab-crun'";
 
     fn lab(name: &str, version: &str) -> Lab {
@@ -47,7 +48,7 @@ mod slow {
         lab.append("[downloads.mirrors]\ncrio = 'https://files.lab.test'");
         lab.boot("apply").ok();
         lab.assert_pods_connect("cp1", "w1", "cp1");
-        lab.boot("status --check").ok().says("cri-o://");
+        lab.boot("status --check").ok().says("cri-o 1.");
         lab.boot("plan --check").ok();
         lab.sh("w1", "test ! -e /usr/local/bin/containerd");
 
@@ -62,7 +63,11 @@ mod slow {
         lab.boot("apply")
             .exits(1)
             .says("the previous files are back, and crio is healthy again");
-        lab.replace("'verbose'", "'warn'");
+        lab.replace("log_level = 'verbose'", "default_runtime = 'runc'");
+        lab.boot("plan")
+            .exits(1)
+            .says("`default_runtime` cannot change");
+        lab.replace("default_runtime = 'runc'", "log_level = 'warn'");
         lab.sh("w1", "echo >>/usr/local/bin/pinns");
         lab.boot("plan").ok().says("install cri-o 1.33.13");
 

@@ -99,7 +99,7 @@ done
 
 section units
 systemctl show -p Id,LoadState,ActiveState,UnitFileState,Job kubelet containerd docker crio firewalld \
-    ufw apparmor keepalived cloud-final fapolicyd NetworkManager
+    ufw apparmor keepalived cloud-final fapolicyd NetworkManager boot-balancer
 
 show record /var/lib/boot/node.json
 show attempt /var/lib/boot/attempt

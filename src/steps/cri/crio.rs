@@ -16,6 +16,7 @@ use crate::template;
 
 pub(super) const NAME: &str = "crio";
 const UNIT: &str = "/etc/systemd/system/crio.service";
+const SETTINGS: &str = "/etc/crio/crio.conf.d/10-boot.conf";
 const POLICY: &str = "/etc/crio/policy.json";
 const HELPERS: &str = "/usr/libexec/crio";
 const FUNCTIONS: &str = include_str!("crio.sh");
@@ -39,6 +40,7 @@ impl Runtime for Crio {
         });
         taken
             .into_iter()
+            .chain(fixed_settings(context))
             .chain(crio_registries::problems(context.config))
             .collect()
     }
@@ -75,10 +77,7 @@ impl Runtime for Crio {
         let text =
             toml::to_string(&json!({ NAME: settings })).or_usage("[crio.config] is not valid")?;
         let files = [
-            File::new(
-                "/etc/crio/crio.conf.d/10-boot.conf",
-                format!("# Written by boot.\n{text}"),
-            ),
+            File::new(SETTINGS, format!("# Written by boot.\n{text}")),
             // Like containerd, it asks for no signature unless `signature_policy` names another file.
             File::new(
                 POLICY,
@@ -148,6 +147,38 @@ impl Runtime for Crio {
             include_str!("crio_images.sh")
         )
     }
+}
+
+/// CRI-O would start with any of these changed, and lose sight of the containers that run.
+fn fixed_settings(context: &Context) -> Vec<Problem> {
+    let settings = settings(context.cluster);
+    let problem = |pointer: &str| {
+        let key = pointer.rsplit('/').next().unwrap_or_default();
+        let line = format!(
+            "{key} = {}",
+            settings.pointer(pointer).unwrap_or(&Value::Null)
+        );
+        Problem::error(
+            "RuntimeSettings",
+            format!("CRI-O's `{key}` cannot change on a node that has joined"),
+            "put it back in [crio.config], or remove the node and join it again",
+        )
+        .unless(format!(
+            "[ ! -e {SETTINGS} ] || grep -qxF -- {} {SETTINGS}",
+            quote(line)
+        ))
+    };
+    let pointers = [
+        "/root",
+        "/runroot",
+        "/storage_driver",
+        "/runtime/default_runtime",
+    ];
+    pointers
+        .into_iter()
+        .filter(|_| context.facts.is_member())
+        .map(problem)
+        .collect()
 }
 
 pub(crate) fn pause_image(cluster: &Cluster) -> String {

@@ -28,12 +28,13 @@ boot_import() (
 
 boot_listed_pins() { [ ! -e $boot_pin_file ] || sed -n 's/^  "\(.*\)",$/\1/p' $boot_pin_file; }
 
-boot_pinned_images() { boot_listed_pins | grep -xF -- "$(boot_present)"; }
+boot_pinned_images() {
+    boot_crictl images -v | awk '$1 == "ID:" { names = "" } $1 ~ /^Repo/ { names = names $2 "\n" } $0 == "Pinned: true" { printf "%s", names }'
+}
 
 # Pins the names on stdin, and no others. Follows lib.sh.
 boot_write_pins() {
     names=$(grep . | sort -u)
-    [ "$names" != "$(boot_listed_pins)" ] || return 0
     boot_claim $boot_pin_file
     {
         printf '# Written by boot.\n[crio.image]\npinned_images = [\n'

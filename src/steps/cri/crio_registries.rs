@@ -65,25 +65,22 @@ pub(super) fn declare(context: &Context) -> Result<Vec<Resource>> {
         }
         entries.extend(names.iter().map(|name| entry(name, registry)));
         // As with containerd, the login and the CA are those of the mirrors, if there are any.
-        let mirrors = registry
-            .mirrors
-            .iter()
-            .filter_map(|url| url.split('/').nth(2));
-        for host in if registry.mirrors.is_empty() {
-            names
-        } else {
-            mirrors.collect()
-        } {
+        let mut places = Vec::from_iter(registry.mirrors.iter().filter_map(|url| location(url)));
+        if registry.mirrors.is_empty() {
+            places.extend(names.into_iter().map(str::to_owned));
+        }
+        for place in places {
             if let Some((user, password)) = registry
                 .username
                 .as_ref()
                 .zip(cluster.registry_passwords.get(written))
             {
                 logins.insert(
-                    host.to_owned(),
+                    place.clone(),
                     json!({ "auth": STANDARD.encode(format!("{user}:{password}")) }),
                 );
             }
+            let host = place.split('/').next().unwrap_or_default();
             let path = format!("/etc/containers/certs.d/{host}/{CA}");
             if !cas.iter().any(|own| own.path == path) {
                 cas.extend(

@@ -70,7 +70,7 @@ boot_retire() {
         now=$(date +%s)
         if [ -n "$term_at" ] && [ "$now" -ge "$term_at" ]; then
             kill "$@" 2>/dev/null || true
-            term_at=
+            term_at='' boot_killed=yes
         fi
         # An API server that has stopped listening would wait a minute for watches that never end.
         if [ -z "$closed" ] && [ "$url" != "${url#https}" ] && [ "$(boot_status "$url")" = 000 ]; then
@@ -89,6 +89,7 @@ boot_retire() {
 boot_await() {
     url=$(boot_probe "$1")
     deadline=$(($(date +%s) + 240))
+    impatient_at=$(($(date +%s) + 12))
     starts=
     echo "@activity waiting for $1"
     while :; do
@@ -97,7 +98,13 @@ boot_await() {
         if [ -n "${answered-}" ] && [ ! -e "$answered" ] && { [ -n "$ready" ] || [ "$(boot_status "$url")" != 000 ]; }; then
             : | boot_write "$answered" 600
         fi
-        [ -z "$ready" ] || return 0
+        [ -z "$ready" ] || { boot_killed= && return 0; }
+        # The kubelet takes each kill for a crash, and waits twice as long each time, up to five
+        # minutes. It forgets that when it restarts, which stops no container.
+        if [ -n "${boot_killed-}" ] && [ "$(date +%s)" -ge $impatient_at ] && [ -z "$(boot_pids "$1")" ]; then
+            boot_killed=
+            boot_restart restart kubelet
+        fi
         logs=$(find /var/log/pods/kube-system_"$1"-*/"$1" -name '*.log' ${2:+-newer "$2"} -printf '%T@ %p\n' 2>/dev/null | sort -n)
         log=${logs##* }
         # Each start has a log of its own, but the kubelet keeps only the last two.

@@ -16,7 +16,7 @@ use crate::host::{Keys, Record, STAGED_FUNCTIONS, Script, etcd};
 use crate::kube::{items, text};
 use crate::shell::{emit, join, quote};
 use crate::steps::kubeadm::documents::kubelet_in_full;
-use crate::steps::pending;
+use crate::steps::{balancer, pending};
 use crate::template::to_yaml;
 
 /// Above the sum of the script's own waits, so that it always gets to undo.
@@ -43,6 +43,7 @@ pub struct Reconfigure {
     publish: bool,
     /// The files would be those of a version that this host does not run yet.
     before_upgrade: bool,
+    moves_to_balancer: bool,
     /// It restarts an etcd that the host should be running.
     restarts_etcd: bool,
     /// Those that it restarts the API server with.
@@ -151,6 +152,7 @@ impl Reconfigure {
                 true => encryption::wanted(context)?,
                 false => None,
             },
+            moves_to_balancer: cluster.policy().has_balancer && record.endpoint != after.endpoint,
             before_upgrade: record.kubernetes != cluster.versions.kubernetes,
             restarts_etcd: work.parts.contains(&ETCD)
                 && facts.exists(&ETCD.generated())
@@ -182,6 +184,9 @@ impl BuiltinTask for Reconfigure {
         if self.before_upgrade {
             return Err(Error::failed("the host must be upgraded first")
                 .with_hint("run again without --only or --skip, or put `kubernetes` back"));
+        }
+        if self.moves_to_balancer {
+            balancer::require_everywhere(&session.run.view())?;
         }
         // With its API server down, this host took its turn without a check of the others.
         if self.restarts_etcd && !session.facts.api_ready && etcd::healthy(&session.remote).await? {

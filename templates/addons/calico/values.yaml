@@ -11,6 +11,14 @@ installation:
       - cidr: "{{ subnet }}"
         encapsulation: VXLAN
         natOutgoing: Enabled
+        # The operator would fill these in, and a plan would take that for drift.
+        name: default-ipv{{ 6 if ":" in subnet else 4 }}-ippool
+        blockSize: {{ 122 if ":" in subnet else 26 }}
+        nodeSelector: all()
+        allowedUses: [Workload, Tunnel]
+        assignmentMode: Automatic
+        disableBGPExport: false
+        disableNewAllocations: false
 {%- endfor %}
     # By default it takes the first card, which need not be the one that boot chose.
 {%- for subnet in cluster.pod_subnets %}

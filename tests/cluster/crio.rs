@@ -48,6 +48,7 @@ mod slow {
         lab.append("[downloads.mirrors]\ncrio = 'https://files.lab.test'");
         lab.boot("apply").ok();
         lab.assert_pods_connect("cp1", "w1", "cp1");
+        lab.sh("cp1", "kubectl delete pods --all --now");
         lab.boot("status --check").ok().says("cri-o 1.");
         lab.boot("plan --check").ok();
         lab.sh("w1", "test ! -e /usr/local/bin/containerd");

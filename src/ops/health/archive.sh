@@ -19,6 +19,7 @@ done
 for pod in etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy; do
     manifest=/etc/kubernetes/manifests/$pod.yaml
     # A variable may hold anything.
+    # shellcheck disable=SC2016 # It is awk's.
     [ ! -e $manifest ] || file $pod.yaml awk '
         { match($0, /^ */) }
         inside && (RLENGTH > depth || RLENGTH == depth && $1 == "-") { next }

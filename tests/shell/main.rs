@@ -6,6 +6,7 @@ mod inotify;
 mod job;
 mod preflight;
 mod probe;
+mod restore;
 mod roll_back;
 mod root_dir;
 mod selinux;

@@ -86,7 +86,7 @@ boot_await_api() {
         answer=$(curl -gsSk -m 5 --noproxy '*' "$1/api/v1/namespaces/kube-public/configmaps/cluster-info" 2>&1) &&
             reached=yes || reached=
         [ -n "$2" ] || [ -z "$reached" ] || return 0
-        case $answer in *"jws-kubeconfig-$2"*) return ;; esac
+        case $answer in *"jws-kubeconfig-$2"*) return 0 ;; esac
         waited=$(($(date +%s) - began))
         [ -n "$reached" ] || [ $waited -lt 15 ] ||
             boot_fail "this host cannot reach the API at ${1#https://} (${answer#curl: })" \

@@ -116,7 +116,7 @@ boot_admit_api_server() {
         sleep $pause
         # shellcheck disable=SC2086 # Several arguments.
         said=$(kubectl --kubeconfig /etc/kubernetes/admin.conf --server "$1" --request-timeout 30s create $binding 2>&1) && return
-        case $said in *"already exists"*) return ;; esac
+        case $said in *"already exists"*) return 0 ;; esac
     done
     printf '%s\n' "$said"
     echo "@warning kubectl logs and exec may be refused until you run: kubectl create $binding"

@@ -52,7 +52,7 @@ mod slow {
         let watch = "curl -sNk --cert $pem --key $pem 'https://127.0.0.1:7443/api/v1/nodes?watch=1&fieldSelector=metadata.name%3Dw1'";
         lab.sh("w1", &format!("pem=/var/lib/kubelet/pki/kubelet-client-current.pem; systemd-run --unit held {watch}"));
         let client = Client::start(&lab, "w1", "api", &format!("{URL}/version"));
-        lab.boot("node join --target cp3 --control-plane").ok();
+        lab.boot("node join --target cp3 --role control-plane").ok();
         assert_eq!(client.failures(), 0);
         lab.sh("w1", "systemctl is-active held");
         for host in ["cp1", "cp3", "w1", "w2"] {

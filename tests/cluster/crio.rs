@@ -9,12 +9,11 @@ mod slow {
     /// One build stands for both releases.
     const PUBLISH: &str = "cd /srv/files; for version in 1.33.13 1.34.11; do
         name=cri-o.amd64.v$version.tar.gz; ln -s /cri-o.tar.gz $name; sha256sum $name >$name.sha256sum; done";
-    /// With the variable, CRI-O sets no cgroup limits, which crun cannot do in a lab host's cgroup v1.
-    const IN_A_CONTAINER: &str = "[[files]]\npath = '/etc/systemd/system/crio.service.d/lab.conf'
-        content = \"[Service]\\nEnvironment=_CRIO_ROOTLESS=1\\n\"\n[[files]]\npath = '/usr/local/bin/lab-crun'\nmode = '0755'\nfrom = { file = 'lab-crun' }
-        [crio.config.runtime.runtimes.crun]\nruntime_path = '/usr/local/bin/lab-crun'";
+    /// With it, CRI-O sets up no cgroups, which crun cannot do in a lab host's cgroup v1.
+    const NO_CGROUPS: &str = "[[files]]\npath = '/etc/systemd/system/crio.service.d/lab.conf'
+        content = \"[Service]\\nEnvironment=_CRIO_ROOTLESS=1\\n\"";
 
-    fn lab(name: &str, version: &str) -> Lab {
+    fn lab(name: &str, version: &str, runtime: &str) -> Lab {
         let given = PathBuf::from(std::env::var_os("LAB_CRIO").expect("set LAB_CRIO"));
         let lab = Lab::up(name, &format!("--kubernetes {version} cp1 w1"));
         lab.unpack("mirror", &given.join("mirror.tar"));
@@ -35,8 +34,14 @@ mod slow {
             &Vec::from_iter(text.lines().filter(|line| !is_containerds(line))).join("\n"),
         );
         lab.set("runtime = 'cri-o'");
-        lab.write("lab-crun", include_str!("crio_crun.sh"));
-        lab.append(IN_A_CONTAINER);
+        lab.write(
+            "wrapper",
+            &include_str!("crio_wrapper.sh").replace("RUNTIME", runtime),
+        );
+        lab.append("[[files]]\npath = '/usr/local/bin/wrapper'\nmode = '0755'\nfrom = { file = 'wrapper' }");
+        lab.append(&format!(
+            "[crio.config.runtime.runtimes.{runtime}]\nruntime_path = '/usr/local/bin/wrapper'"
+        ));
         lab.list("cp1 w1");
         lab
     }
@@ -44,7 +49,8 @@ mod slow {
     #[test]
     #[ignore = "needs the lab"]
     fn a_cluster_is_built_changed_upgraded_and_reset() {
-        let lab = lab("crio", "1.33.4");
+        let lab = lab("crio", "1.33.4", "runc");
+        lab.append("[crio.config.runtime]\ndefault_runtime = 'runc'\nlog_level = 'info'");
         lab.append("[downloads.mirrors]\ncrio = 'https://files.lab.test'");
         lab.boot("apply").ok();
         lab.assert_pods_connect("cp1", "w1", "cp1");
@@ -60,15 +66,16 @@ mod slow {
         assert_eq!(lab.sh("cp1", "pidof etcd kube-apiserver"), pids);
         lab.sh("w1", "crictl -r unix:///run/crio/crio.sock pull quay.io/busybox:lab; grep -qz ^HTTPS_PROXY= /proc/$(pidof crio)/environ");
 
-        lab.append("[crio.config.runtime]\nlog_level = 'verbose'");
+        lab.replace("'info'", "'verbose'");
         lab.boot("apply")
             .exits(1)
             .says("the previous files are back, and crio is healthy again");
-        lab.replace("log_level = 'verbose'", "default_runtime = 'runc'");
+        lab.replace("'verbose'", "'warn'");
+        lab.replace("'runc'", "'crun'");
         lab.boot("plan")
             .exits(1)
             .says("`default_runtime` cannot change");
-        lab.replace("default_runtime = 'runc'", "log_level = 'warn'");
+        lab.replace("'crun'", "'runc'");
         lab.sh("w1", "echo >>/usr/local/bin/pinns");
         lab.boot("plan").ok().says("install cri-o 1.33.13");
 
@@ -98,7 +105,8 @@ mod slow {
     #[test]
     #[ignore = "needs the lab"]
     fn a_bundle_builds_a_cluster_with_the_mirror_off() {
-        let lab = lab("crio-bundle", "1.34.3");
+        let lab = lab("crio-bundle", "1.34.3", "crun");
+        lab.append(NO_CGROUPS);
         lab.append("[downloads]\nimages = 'registry.lab.test/busybox:lab'");
         use_the_mirror(&lab);
         lab.replace(

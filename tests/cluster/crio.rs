@@ -95,11 +95,7 @@ mod slow {
         lab.boot(&format!("etcd restore {backup} --yes")).ok();
         assert!(!lab.sh("cp1", "kubectl get configmaps").contains("later"));
 
-        lab.boot("cluster reset --yes").ok();
-        for host in ["cp1", "w1"] {
-            let left = "ls -d /etc/crio /usr/libexec/crio /usr/local/bin/cri* /var/lib/containers/* /var/lib/boot || true; pidof crio conmon || true";
-            assert_eq!(lab.sh(host, left), "");
-        }
+        assert_reset_leaves_nothing(&lab);
     }
 
     #[test]
@@ -152,5 +148,15 @@ mod slow {
                 .steps(),
             ["w1 images.pull"]
         );
+        lab.lab("start mirror");
+        assert_reset_leaves_nothing(&lab);
+    }
+
+    fn assert_reset_leaves_nothing(lab: &Lab) {
+        lab.boot("cluster reset --yes").ok();
+        for host in ["cp1", "w1"] {
+            let left = "ls -d /etc/crio /usr/libexec/crio /usr/local/bin/cri* /var/lib/containers/* /var/lib/boot || true; pidof crio conmon || true";
+            assert_eq!(lab.sh(host, left), "");
+        }
     }
 }

@@ -118,6 +118,7 @@ delete_crio_store() {
     tidy "$1"
     unmount_below /run/containers/storage
     delete /run/containers storage
+    delete /var/lib/containers cache
 }
 
 delete_crio() {
@@ -127,7 +128,7 @@ delete_crio() {
     delete /run crio
     delete /var/lib crio
     delete /var/log crio
-    rmdir /etc/crio/crio.conf.d /etc/crio /usr/libexec/crio /var/lib/containers 2>/dev/null || true
+    rmdir /etc/crio/crio.conf.d /etc/crio/auth /etc/crio/policies /etc/crio /usr/libexec/crio /var/lib/containers 2>/dev/null || true
 }
 
 stop_units() {

@@ -245,6 +245,8 @@ options = { SystemdCgroup = true }
         lab.append(WITH_CRI);
         lab.boot("apply").ok();
         client::start_service(&lab);
+        // Docker drops forwarded traffic, and this pod network makes no rule for its own.
+        lab.sh("cp1", "iptables -I DOCKER-USER -j ACCEPT");
         lab.boot("apply").ok().says("network.verify");
         let archive = lab.folder.join("own.tar.gz");
         lab.boot(&format!("etcd backup {}", archive.display())).ok();

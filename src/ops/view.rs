@@ -82,6 +82,10 @@ pub async fn look(
             has_rotated && Some(admin_ca.trim_ascii()) != pki.get("ca.crt").map(<[u8]>::trim_ascii)
         });
     }
+    // With balancers, boot names a control plane's own address. Any other is from before the move.
+    if Policy::load(&env.folder)?.has_balancer {
+        admin.take_if(|saved| !saved.has_tls_server_name());
+    }
     Ok(View {
         now: OffsetDateTime::now_utc(),
         pki,

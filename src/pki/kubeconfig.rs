@@ -73,6 +73,10 @@ impl Kubeconfig {
         self.cluster()["server"].as_str()
     }
 
+    pub(crate) fn has_tls_server_name(&self) -> bool {
+        self.cluster()["tls-server-name"].is_string()
+    }
+
     /// The embedded CA, in PEM.
     pub fn ca(&self) -> Option<Vec<u8>> {
         decode(&self.cluster()["certificate-authority-data"])

@@ -66,6 +66,13 @@ impl Config {
         self.kubeconfig.is_none() && etcd.is_none_or(|etcd| etcd["external"].is_null())
     }
 
+    /// `[kubeadm.cluster]` as kubeadm takes it, with each `extraArgs` as a list.
+    pub(crate) fn cluster_settings(&self) -> Value {
+        let mut settings = Value::Null;
+        super::merge(&mut settings, &self.kubeadm.cluster);
+        settings
+    }
+
     pub(crate) fn has_kubeadms_dns(&self) -> bool {
         let skipped = self
             .kubeadm

@@ -3,10 +3,9 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde_json::Value;
 
 use crate::config::document::At;
-use crate::config::{Cni, CniChoice, Config, Network, merge, shape};
+use crate::config::{Cni, CniChoice, Config, Network, shape};
 use crate::error::{Error, Result};
 
 const DEFAULT_PODS: [&str; 2] = ["10.244.0.0/16", "fd00:10:244::/56"];
@@ -235,8 +234,7 @@ fn node_mask(config: &Config, pods: &IpNet) -> u8 {
         IpNet::V4(_) => ("node-cidr-mask-size-ipv4", 24),
         IpNet::V6(_) => ("node-cidr-mask-size-ipv6", 64),
     };
-    let mut cluster = Value::Null;
-    merge(&mut cluster, &config.kubeadm.cluster);
+    let cluster = config.cluster_settings();
     let arguments = cluster["controllerManager"]["extraArgs"].as_array();
     let mut arguments = arguments.into_iter().flatten();
     let set = arguments.rfind(|arg| arg["name"] == flag || arg["name"] == "node-cidr-mask-size");

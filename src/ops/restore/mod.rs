@@ -270,7 +270,7 @@ fn refuse_unreadable(archive: &Archive, restored: &[Member]) -> Result<()> {
     };
     for own in restored {
         let record = own.facts.record.as_ref().filter(|_| own.facts.is_member());
-        let settings = record.map_or(own.config.kubeadm.cluster.clone().into(), |own| {
+        let settings = record.map_or(own.config.cluster_settings(), |own| {
             Settings::recorded(own).cluster
         });
         let hint = match encryption::path(&settings) {

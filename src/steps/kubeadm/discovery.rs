@@ -99,7 +99,7 @@ impl Discovery {
 /// way, or the folder has its own ideas of discovery or of how long a certificate lasts.
 fn authority(session: &Session<'_>) -> Result<Option<Authority>> {
     let (config, view) = (&session.run.cluster.config, session.run.view());
-    let cluster = Value::Object(config.kubeadm.cluster.clone());
+    let cluster = config.cluster_settings();
     let mut flags = items(&cluster, "/controllerManager/extraArgs").iter();
     let is_customised = config.kubeadm.join.contains_key("discovery")
         || flags.any(|flag| {

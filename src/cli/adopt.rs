@@ -8,7 +8,7 @@ use crate::config::{Host, Target};
 use crate::error::Result;
 use crate::ops::adopt::adopt;
 
-/// Write a cluster folder for a running kubeadm cluster; nothing restarts
+/// Write a cluster folder for a running cluster of kubeadm or Kubespray; nothing restarts
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  boot cluster adopt prod --target ops@cp1.example.com")]
 pub struct Args {

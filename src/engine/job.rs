@@ -36,6 +36,7 @@ impl Job<'_> {
             name: stage.name.clone(),
             hosts: Group::selected(),
             wait_for: None,
+            on_failure: None,
             needs_api: stage.needs_api,
             steps: vec![stage.steps.iter().cloned().map(Definition::of).collect()],
         };

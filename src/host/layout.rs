@@ -8,6 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use semver::Version;
 use serde_json::Value;
 
+use super::kubespray::{self, Kubespray};
 use super::sections::Sections;
 use super::{Remote, Script};
 use crate::error::{Cause, Error, Result};
@@ -16,6 +17,13 @@ use crate::shell::{emit, join};
 const FUNCTIONS: &str = include_str!("sh/layout.sh");
 /// The script sends one more, to show that there are too many.
 const MAX_FILES: usize = 200;
+
+/// The flags with which boot's unit starts the kubelet.
+pub(crate) const UNIT_FLAGS: [&str; 3] = [
+    "--config=/var/lib/kubelet/config.yaml",
+    "--kubeconfig=/etc/kubernetes/kubelet.conf",
+    "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf",
+];
 
 /// Static pods, by name.
 pub(crate) type Pods = BTreeMap<String, Value>;
@@ -26,7 +34,7 @@ pub(crate) struct Layout {
     pub signs: Vec<String>,
     /// The running kubelet's program and arguments; empty if it does not run.
     pub kubelet_command: Vec<String>,
-    /// The kubelet's flags that kubeadm wrote, and would write again.
+    /// The kubelet's flags that kubeadm wrote, and would write again; or else those of Kubespray.
     pub kubeadm_flags: Vec<String>,
     /// The text of the files in which an administrator gives the kubelet flags.
     pub own_flags: String,
@@ -35,6 +43,7 @@ pub(crate) struct Layout {
     pub kubeadm: Option<Version>,
     pub has_kubectl: bool,
     pub pods: Pods,
+    pub kubespray: Option<Kubespray>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -57,7 +66,7 @@ impl Layout {
         let mut assignments = sections.lines("kubeadm-flags");
         let flags = assignments.find_map(|line| line.strip_prefix("KUBELET_KUBEADM_ARGS="));
         let flags = flags.unwrap_or_default().trim().trim_matches('"');
-        Ok(Self {
+        let mut layout = Self {
             signs: lines("signs"),
             kubelet_command: lines("kubelet-command"),
             kubeadm_flags: flags.split_whitespace().map(str::to_owned).collect(),
@@ -71,7 +80,35 @@ impl Layout {
                 .ok(),
             has_kubectl: !sections.text("kubectl").is_empty(),
             pods: pods(&sections)?,
-        })
+            kubespray: Kubespray::parse(&sections)?,
+        };
+        layout.follow_kubespray();
+        Ok(layout)
+    }
+
+    /// Kubespray's kubelet reads none of kubeadm's files, so what it does read takes their place.
+    fn follow_kubespray(&mut self) {
+        let Some(own) = &self.kubespray else {
+            return;
+        };
+        (self.kubelet_config, self.instance_config) = (own.kubelet_config.clone(), Value::Null);
+        kubespray::with_kubeadms_paths(&mut self.kubelet_config);
+        let config = format!("--config={}", kubespray::KUBELET_CONFIG);
+        for word in self
+            .kubelet_command
+            .iter_mut()
+            .filter(|word| **word == config)
+        {
+            UNIT_FLAGS[0].clone_into(word);
+        }
+        let flags = self
+            .kubelet_command
+            .iter()
+            .filter(|word| word.starts_with("--"));
+        let is_kubesprays = |word: &&String| {
+            !UNIT_FLAGS.contains(&word.as_str()) && !self.own_flags.contains(*word)
+        };
+        self.kubeadm_flags = flags.filter(is_kubesprays).cloned().collect();
     }
 
     /// Where this host's own API server listens, if it has one.

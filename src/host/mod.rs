@@ -7,6 +7,7 @@ pub mod etcd;
 mod facts;
 pub(crate) mod health;
 mod in_force;
+pub(crate) mod kubespray;
 pub(crate) mod layout;
 mod lock;
 mod observe;

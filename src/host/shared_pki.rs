@@ -1,5 +1,6 @@
 //! Reads the keys that all control planes share.
 
+use super::kubespray::{ETCD_CA, ETCD_CA_KEY, ETCD_UNIT};
 use super::sections::Sections;
 use super::{Remote, Script};
 use crate::error::Result;
@@ -37,7 +38,9 @@ pub async fn read_pki(remote: &Remote) -> Result<Store> {
         last='$'
         [ ! -e {ROTATION_KEYS} ] || last=/-END.CERTIFICATE-/
         for name in {}; do
-            [ ! -e $name ] || {{ printf '\\n== %s\\n' $name; sed \"${{last}}q\" $name; }}
+            file=$name
+            [ ! -e /var/lib/boot/pending/{ETCD_UNIT} ] || case $name in etcd/ca.crt) file={ETCD_CA} ;; etcd/ca.key) file={ETCD_CA_KEY} ;; esac
+            [ ! -e $file ] || {{ printf '\\n== %s\\n' $name; sed \"${{last}}q\" $file; }}
         done",
         SHARED.join(" ")
     );

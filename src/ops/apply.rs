@@ -172,6 +172,15 @@ pub(super) async fn run(
             if request.newly_listed {
                 registered::refuse_alias(&run, &fleet).await?;
             }
+            if !playbook.members_only {
+                steps::kubespray::check(&run.cluster, &run.view(), playbook, &request.filter)?;
+            } else if matches!(scope.keys, Goal::NewCas(_) | Goal::NewSecretsKey) {
+                let view = run.view();
+                steps::kubespray::require_moved(
+                    view.peers.iter().map(|peer| &*peer.facts),
+                    "a rotation",
+                )?;
+            }
             upgrade::check(&run, &fleet)?;
             encryption::check(&run, &fleet).await?;
             keys::plan(env, &run, &fleet, &scope.keys, request.dry_run).await?;

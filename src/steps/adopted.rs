@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::kubeadm::documents;
+use super::kubespray::AsFound;
 use super::reconfigure::{SEAL, Settings, sealed_files};
 use super::{kubelet, labels, pending, upgrade};
 use crate::engine::{Act, Context, Definition, Machine, Resource};
@@ -104,9 +105,10 @@ pub(crate) fn record<'a>(
     context: &Context,
     machine: &Arc<Machine>,
     kubernetes: semver::Version,
+    found: Option<AsFound>,
 ) -> Result<Act<'a>> {
     let cluster = context.cluster;
-    let record = Record {
+    let mut record = Record {
         format: Record::FORMAT,
         cluster_id: cluster.id.clone(),
         cluster_name: context.config.name.clone(),
@@ -118,7 +120,17 @@ pub(crate) fn record<'a>(
         applied: Settings::wanted(context).documents(),
     };
     let patch = patch_marker(&sha256(&kubelet::patch_file(context).bytes));
-    let marks = [ADOPTED, &patch].map(|name| format!(": | boot_write {} 600\n", pending(name)));
+    let mut marks = vec![ADOPTED, &patch];
+    marks.extend(
+        found
+            .into_iter()
+            .flat_map(|found| found.describe_in(&mut record)),
+    );
+    let marks = Vec::from_iter(
+        marks
+            .iter()
+            .map(|name| format!(": | boot_write {} 600\n", pending(name))),
+    );
     let body = format!(
         "{SEAL}\nboot_keep_last_good {}\n{}{}",
         join(sealed_files(context)?),

@@ -1,6 +1,7 @@
 //! Kernel modules and parameters, now and after a reboot.
 
 use super::adopted;
+use super::kubeadm::documents;
 use crate::engine::{Action, Context, Definition, File, Resource};
 use crate::error::Result;
 use crate::host::Script;
@@ -21,6 +22,16 @@ pub(super) const STEPS: &[Definition] = &[
         "Turns on forwarding and bridge filtering and raises the inotify limits, now and at each boot",
         |context| adopted::unless_as_found(context, configure),
     ),
+];
+
+/// The kubelet sets these itself; with `protectKernelDefaults` it exits unless they are so already.
+const KUBELETS_OWN: [(&str, &str); 6] = [
+    ("vm.overcommit_memory", "1"),
+    ("vm.panic_on_oom", "0"),
+    ("kernel.panic", "10"),
+    ("kernel.panic_on_oops", "1"),
+    ("kernel.keys.root_maxkeys", "1000000"),
+    ("kernel.keys.root_maxbytes", "25000000"),
 ];
 
 fn modules(context: &Context) -> Vec<&'static str> {
@@ -90,6 +101,9 @@ fn configure(context: &Context) -> Result<Vec<Resource>> {
             (format!("net.ipv6.conf.{name}.accept_ra"), "2")
         }));
         settings.push(("net.ipv6.conf.all.forwarding".to_owned(), "1"));
+    }
+    if documents::kubelet_in_full(context)["protectKernelDefaults"] == true {
+        settings.extend(KUBELETS_OWN.map(|(key, value)| (key.to_owned(), value)));
     }
     let lines: String = settings
         .iter()

@@ -23,6 +23,7 @@ mod kernel;
 pub mod kubeadm;
 mod kubelet;
 mod kubernetes;
+pub(crate) mod kubespray;
 mod labels;
 mod network;
 mod node;
@@ -78,6 +79,7 @@ fn all() -> Vec<Definition> {
         kubeadm::DEFINITIONS,
         kubelet::STEPS,
         kubernetes::STEPS,
+        kubespray::STEPS,
         labels::STEPS,
         network::STEPS,
         node::STEPS,

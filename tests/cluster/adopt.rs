@@ -1,10 +1,57 @@
 //! `boot cluster adopt`, on clusters that none of boot's code has built.
 
+use boot::shell::emit;
+
+use crate::lab::Lab;
+
+/// The processes that a restart would replace, and the files that adoption must leave alone.
+pub fn fingerprint(lab: &Lab, host: &str) -> String {
+    lab.sh(host, "pgrep -x 'kubelet|containerd|etcd|kube-apiserver|kube-proxy|coredns' | xargs
+            find /etc /usr/local /opt /var/lib/kubelet/*.* -xdev -type f -printf '%p %T@\\n' | sort | sha256sum")
+}
+
+pub fn versions(lab: &Lab) -> String {
+    lab.sh(
+        "cp1",
+        "kubectl get nodes --no-headers | awk '{ print $1, $2, $5 }' | xargs",
+    )
+}
+
+/// The pod network is the user's own from here on.
+pub fn forget_add_ons(lab: &Lab) {
+    std::fs::remove_dir_all(lab.folder.join("addons")).unwrap();
+}
+
+/// The value in quotes after `key` in `cluster.toml`'s table `table`.
+pub fn setting(lab: &Lab, table: &str, key: &str) -> String {
+    let text = lab.read("cluster.toml");
+    let after = text.split_once(table).unwrap().1.split_once(key).unwrap().1;
+    after.split('"').nth(1).unwrap().to_owned()
+}
+
+/// Applies the lab's pod network as a user would, without boot.
+pub fn deploy_network(lab: &Lab, endpoint: &str) {
+    let network = std::fs::read_dir(lab.folder.join("addons/lab-network")).unwrap();
+    for file in network
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().unwrap() == "yaml")
+    {
+        let fill = format!(
+            "s|{{{{ cluster.endpoint }}}}|{endpoint}|; s|{{% for subnet.*endfor %}}|10.244.0.0/16|"
+        );
+        let text = emit(std::fs::read_to_string(file).unwrap());
+        lab.sh(
+            "cp1",
+            &format!("{text} | sed '{fill}' | kubectl apply -f -"),
+        );
+    }
+    forget_add_ons(lab);
+}
+
 mod slow {
     use std::process::Command;
 
-    use boot::shell::emit;
-
+    use super::{deploy_network, fingerprint, forget_add_ons, setting, versions};
     use crate::client::{self, Client};
     use crate::lab::{Lab, eventually, part};
     use crate::support::Ran;
@@ -31,24 +78,6 @@ cni.bin_dir = "/opt/cni/bin"
 runtime_type = "io.containerd.runc.v2"
 options = { SystemdCgroup = true }
 """"#;
-
-    /// The processes that a restart would replace, and the files that adoption must leave alone.
-    fn fingerprint(lab: &Lab, host: &str) -> String {
-        lab.sh(host, "pgrep -x 'kubelet|containerd|etcd|kube-apiserver|kube-proxy|coredns' | xargs
-            find /etc /usr/local /opt /var/lib/kubelet/*.* -xdev -type f -printf '%p %T@\\n' | sort | sha256sum")
-    }
-
-    fn versions(lab: &Lab) -> String {
-        lab.sh(
-            "cp1",
-            "kubectl get nodes --no-headers | awk '{ print $1, $2, $5 }' | xargs",
-        )
-    }
-
-    /// The pod network is the user's own from here on.
-    fn forget_add_ons(lab: &Lab) {
-        std::fs::remove_dir_all(lab.folder.join("addons")).unwrap();
-    }
 
     /// `hosts` are the script's arguments: the control planes, and then the workers.
     fn build_by_script(lab: &Lab, hosts: &[&str]) {
@@ -278,13 +307,6 @@ options = { SystemdCgroup = true }
         lab.boot("plan --check").ok();
     }
 
-    /// The value in quotes after `key` in `cluster.toml`'s table `table`.
-    fn setting(lab: &Lab, table: &str, key: &str) -> String {
-        let text = lab.read("cluster.toml");
-        let after = text.split_once(table).unwrap().1.split_once(key).unwrap().1;
-        after.split('"').nth(1).unwrap().to_owned()
-    }
-
     #[test]
     #[ignore = "needs the lab"]
     fn packages_and_their_containerd_give_way_and_etcd_stays_external() {
@@ -296,21 +318,7 @@ options = { SystemdCgroup = true }
         let etcd = setting(&lab, "[kubeadm.cluster]", "imageTag");
         let variables = format!("kubernetes=1.33.4 cni={cni} etcd={etcd} address={address}");
         lab.sh("cp1", &format!("{variables}\n{}", include_str!("adopt.sh")));
-        let network = std::fs::read_dir(lab.folder.join("addons/lab-network")).unwrap();
-        for file in network
-            .map(|entry| entry.unwrap().path())
-            .filter(|path| path.extension().unwrap() == "yaml")
-        {
-            let fill = format!(
-                "s|{{{{ cluster.endpoint }}}}|{address}:6443|; s|{{% for subnet.*endfor %}}|10.244.0.0/16|"
-            );
-            let text = emit(std::fs::read_to_string(file).unwrap());
-            lab.sh(
-                "cp1",
-                &format!("{text} | sed '{fill}' | kubectl apply -f -"),
-            );
-        }
-        forget_add_ons(&lab);
+        deploy_network(&lab, &format!("{address}:6443"));
         client::start_service(&lab);
 
         let before = fingerprint(&lab, "cp1");

@@ -23,6 +23,7 @@ mod hosts;
 mod hosts_firewall;
 mod hosts_userland;
 mod install;
+mod kubespray;
 mod lab;
 mod networks;
 mod networks_access;

@@ -287,7 +287,7 @@ impl<'a, 's, S: Site<'a>> Scheduler<'a, 's, S> {
     async fn batch(
         &self,
         own: &mut Progress<'a, S::Host>,
-        phase: &Phase,
+        phase: &'a Phase,
         steps: &[Definition],
     ) -> Result<(), Failure> {
         let in_batch = |due: &&Due| steps.iter().any(|step| std::ptr::eq(step, due.step));
@@ -304,6 +304,7 @@ impl<'a, 's, S: Site<'a>> Scheduler<'a, 's, S> {
             (own.slot, own.had_slot) = (self.options.stop.or(slot).await?, true);
         }
         let (host, needs_spare, mut over) = (&own.host, own.needs_spare, 0);
+        let mut step_failed = false;
         let in_order = async {
             for due in &batch {
                 // Another control plane may have failed during this one's drain or updates.
@@ -312,19 +313,41 @@ impl<'a, 's, S: Site<'a>> Scheduler<'a, 's, S> {
                     spare.map_err(Failure::at(due.step.name()))?;
                 }
                 let done = self.step(listed, host, due).await;
+                step_failed = done
+                    .as_ref()
+                    .is_err_and(|error| !matches!(error.kind, Kind::Link | Kind::Interrupted));
                 done.map_err(Failure::at(due.step.name()))?;
                 over += 1;
             }
             Ok(())
         };
         let ended = host.assist(&batch, in_order).await;
+        let is_at_fault = step_failed && own.admitted.is_paced();
         let changed = to_run(&batch[..over]).count();
         let is_over = |due: &Due| batch[..over].iter().any(|o| std::ptr::eq(o.step, due.step));
         own.plan.retain(|due| !is_over(due));
         own.changed += changed;
         own.needs_look |= changed > 0;
         own.needs_plan |= changed > 0;
+        if let Some(steps) = phase.on_failure.as_ref().filter(|_| is_at_fault) {
+            self.recover(own, steps).await;
+        }
         ended
+    }
+
+    /// Runs a phase's `on_failure`. The failure that called for it stays the one to report.
+    async fn recover(&self, own: &mut Progress<'a, S::Host>, steps: &'a [Definition]) {
+        let (listed, report) = (&self.listed[own.index], self.reporter(own.index));
+        let planned = async {
+            own.look().await?;
+            own.host.plan(&Vec::from_iter(steps)).await
+        };
+        for mut due in self.options.stop.or(planned).await.unwrap_or_default() {
+            due.skipped = false;
+            if let Err(error) = self.step(listed, &own.host, &due).await {
+                report.warn(format!("{} failed too: {error}", due.step.name()), None);
+            }
+        }
     }
 
     async fn step(&self, listed: &Listed, host: &S::Host, due: &Due<'a>) -> Result<(), Error> {

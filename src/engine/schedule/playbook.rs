@@ -44,6 +44,8 @@ pub(crate) struct Phase<S = Batch> {
     #[serde(default)]
     pub needs_api: bool,
     pub steps: Vec<S>,
+    /// It runs on a host that is in the window when one of `steps` fails there.
+    pub on_failure: Option<S>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -103,6 +105,10 @@ impl Playbook {
             let batches = batches.map(|batch| batch.iter().map(find).collect());
             phases.push(Phase {
                 steps: batches.collect::<Result<_>>()?,
+                on_failure: phase
+                    .on_failure
+                    .map(|name| find(&&name).map(|step| vec![step]))
+                    .transpose()?,
                 name: phase.name,
                 hosts: phase.hosts,
                 wait_for: phase.wait_for,

@@ -6,7 +6,10 @@
 boot_etcd() {
     manifest=/etc/kubernetes/manifests/etcd.yaml
     pki=/etc/kubernetes/pki/etcd
-    if [ ! -e $manifest ] && grep -qs '"external": {' /var/lib/boot/node.json; then
+    if [ ! -e $manifest ] && [ -e /var/lib/boot/pending/kubespray-etcd ]; then
+        boot_etcd_unit "$@"
+        return
+    elif [ ! -e $manifest ] && grep -qs '"external": {' /var/lib/boot/node.json; then
         boot_external_etcd "$@"
         return
     fi
@@ -17,6 +20,15 @@ boot_etcd() {
     curl -gsS --noproxy '*' --connect-timeout 3 --cacert $pki/ca.crt \
         --cert $pki/healthcheck-client.crt --key $pki/healthcheck-client.key "$@" "${etcd_url:-$url}$path"
 }
+
+# Asks the member that Kubespray runs as a systemd unit, with that member's own certificate.
+boot_etcd_unit() (
+    value() { sed -n "/^ETCD_$1=/ { s/^[^=]*=//; s/['\"]//g; s/,.*//; p; q; }" /etc/etcd.env; }
+    path=$1
+    shift
+    curl -gsS --noproxy '*' --connect-timeout 3 --cacert "$(value TRUSTED_CA_FILE)" --cert "$(value CERT_FILE)" \
+        --key "$(value KEY_FILE)" "$@" "${etcd_url:-$(value ADVERTISE_CLIENT_URLS)}$path"
+)
 
 boot_api_flag() {
     sed -n "/- --$1=/ { s/.*--$1=//; s/['\"]//g; p; q; }" /etc/kubernetes/manifests/kube-apiserver.yaml

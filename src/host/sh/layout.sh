@@ -7,7 +7,7 @@ show() { [ ! -r "$2" ] || { section "$1" && cat "$2"; }; }
 
 boot_read_layout() {
     section signs
-    for path in /etc/eks /home/kubernetes/bin /etc/kubernetes/azure.json /etc/kubernetes/kubelet.env; do
+    for path in /etc/eks /home/kubernetes/bin /etc/kubernetes/azure.json; do
         [ ! -e $path ] || echo $path
     done
     pid=$(systemctl show -p MainPID --value kubelet)
@@ -27,7 +27,24 @@ boot_read_layout() {
     for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do
         show "pod $pod" /etc/kubernetes/manifests/$pod.yaml
     done
+    [ ! -e /etc/kubernetes/kubelet.env ] || boot_read_kubespray
     section end
+}
+
+boot_read_kubespray() {
+    show kubespray-kubelet /etc/kubernetes/kubelet-config.yaml
+    section kubespray-server
+    sed -n 's|^ *server: *https://||p' /etc/kubernetes/kubelet.conf
+    show kubespray-containerd /etc/containerd/config.toml
+    section containerd-defaults
+    containerd config default 2>/dev/null || true
+    pid=$(systemctl show -p MainPID --value etcd)
+    if [ "${pid:-0}" -gt 0 ]; then
+        show kubespray-etcd /etc/etcd.env
+        section kubespray-etcd-version
+        # Under Docker, the unit's program is a shell.
+        case $(readlink "/proc/$pid/exe") in */etcd*) "/proc/$pid/exe" --version | sed -n 's/^etcd Version: //p' ;; esac
+    fi
 }
 
 # boot_generate_pods, with kubeadm's configuration on stdin: the manifests that kubeadm would write.

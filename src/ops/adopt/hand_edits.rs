@@ -118,6 +118,30 @@ pub(super) fn compare(live: &Pods, generated: &Pods, own: [&str; 2]) -> Edits {
     }
 }
 
+/// Gives the API server in `live` the values that these flags have in `generated`.
+pub(super) fn disregard(live: &mut Pods, generated: &Pods, names: &[&str]) {
+    let plain = generated
+        .get("kube-apiserver")
+        .map(flags)
+        .unwrap_or_default();
+    let command = live
+        .get_mut("kube-apiserver")
+        .and_then(|pod| pod.pointer_mut(&format!("{CONTAINER}/command")));
+    for word in command.and_then(Value::as_array_mut).into_iter().flatten() {
+        let has = |name: &&&str| {
+            word.as_str()
+                .is_some_and(|word| word.starts_with(&format!("--{name}=")))
+        };
+        if let Some((name, values)) = names
+            .iter()
+            .find(has)
+            .and_then(|name| plain.get_key_value(*name))
+        {
+            *word = json!(format!("--{name}={}", values.concat()));
+        }
+    }
+}
+
 /// A flag may be repeated, may lack a value, and may have its value as the next word.
 fn flags(pod: &Value) -> BTreeMap<String, Vec<String>> {
     let lists = ["command", "args"].map(|key| items(pod, &format!("{CONTAINER}/{key}")));

@@ -9,16 +9,11 @@ use super::report::Report;
 use super::settings::{Settings, kubelet_beyond};
 use super::survey::Member;
 use crate::config::{Host, Role, Taint};
+use crate::host::layout::UNIT_FLAGS;
 use crate::kube::text;
 use crate::ops::registered;
 use crate::steps::kubeadm::documents::role_taint;
 
-/// The flags with which boot's unit starts the kubelet.
-const UNIT_FLAGS: [&str; 3] = [
-    "--config=/var/lib/kubelet/config.yaml",
-    "--kubeconfig=/etc/kubernetes/kubelet.conf",
-    "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf",
-];
 /// The kubelet's flags that kubeadm works out from the node's name, address and runtime.
 const DERIVED_FLAGS: [&str; 5] = [
     "container-runtime-endpoint",
@@ -165,6 +160,9 @@ pub(super) fn judge(members: &[Member], settings: &Settings, report: &mut Report
             ));
         }
     }
+    if settings.kubespray.is_some() {
+        return;
+    }
     let programs = members
         .iter()
         .filter_map(|own| own.visit.layout.kubelet_command.first());
@@ -205,7 +203,7 @@ fn obstacles(member: &Member, first: &Member, settings: &Settings) -> Vec<String
         ));
     }
     if chosen_flags(member) != chosen_flags(first) {
-        found.push(format!("its kubeadm-flags.env has other flags than {}'s; move those of one node to KUBELET_EXTRA_ARGS in /etc/default/kubelet", first.name()));
+        found.push(format!("its kubelet has other flags than {}'s; move those of one node to KUBELET_EXTRA_ARGS in /etc/default/kubelet (with Kubespray, copy them there)", first.name()));
     }
     let own = version(member, cluster);
     match kubelet_version(member) {
@@ -217,9 +215,13 @@ fn obstacles(member: &Member, first: &Member, settings: &Settings) -> Vec<String
     let addresses = addresses(member, settings);
     let port = |member: &Member| member.visit.layout.api_address().map(|own| own.port());
     let plane = member.is_control_plane();
-    let stacked = !settings.cluster["etcd"]["external"].is_object();
+    let stacked = !settings.etcd_now()["external"].is_object();
     let needs = [
         (facts.has("curl"), "it lacks curl"),
+        (
+            layout.kubespray.is_some() == settings.kubespray.is_some(),
+            "only some nodes have Kubespray's layout; if boot is moving them, finish with `boot apply`",
+        ),
         (
             layout.cri_socket().is_some(),
             "its kubelet names no runtime socket",

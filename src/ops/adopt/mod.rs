@@ -6,6 +6,7 @@
 mod difference;
 mod hand_edits;
 mod hosts;
+mod kubespray;
 mod report;
 mod settings;
 mod survey;
@@ -87,7 +88,9 @@ async fn read(env: &Env, before: &Config, earlier: &str, targets: &[Host]) -> Re
         .take("the cluster", settings)
         .ok_or_else(|| report.refusal())?;
     hosts::judge(&survey.members, &settings, &mut report);
-    let pki = read_pki(&survey.members[0].visit.remote).await?;
+    let mut pki = read_pki(&survey.members[0].visit.remote).await?;
+    let etcd_ca = settings.kubespray.iter().flat_map(|own| &own.etcd_ca);
+    etcd_ca.for_each(|ca| pki.fill_from(ca));
     let id = identify(folder, before, &survey.members, &pki, &mut report)?;
     drop_default_dns(&mut settings);
 
@@ -106,8 +109,8 @@ async fn read(env: &Env, before: &Config, earlier: &str, targets: &[Host]) -> Re
     let mut cluster = resolve::offline(folder, &config)?;
     cluster.id = id.unwrap_or(cluster.id);
     cluster.endpoint = text::endpoint(&survey.members, &settings)?;
-    let files = config.files.iter().zip(settings.files.values());
-    cluster.files = Vec::from_iter(files.map(|(entry, found)| UserFile {
+    let files = config.files.iter().zip(settings.all_files());
+    cluster.files = Vec::from_iter(files.map(|(entry, (_, found, _))| UserFile {
         entry: entry.clone(),
         bytes: found.bytes.clone().into(),
     }));
@@ -183,9 +186,13 @@ fn drop_default_dns(settings: &mut Settings) {
 
 /// What is not yet as boot would build it, each with the key that changes that.
 fn standing_notes(settings: &Settings, report: &mut Report) {
-    report.note(
-        "the nodes keep their own container runtime; runtime = \"containerd\" moves them to boot's",
-    );
+    if settings
+        .kubespray
+        .as_ref()
+        .is_none_or(|own| own.containerd.is_none())
+    {
+        report.note("the nodes keep their own container runtime; runtime = \"containerd\" moves them to boot's");
+    }
     report.note("the API server does not verify the kubelets; kubelet_ca = true has it do so");
     report.note("the pod network and the add-ons stay yours, since cni = \"none\"");
     if settings.cluster["etcd"]["external"].is_object() {
@@ -250,7 +257,12 @@ impl Adoption {
             }
             acts.extend(adopted::claim_labels(&context, self.survey.kube.clone())?);
             let version = hosts::version(member, &self.settings.version);
-            acts.push(adopted::record(&context, machine, version)?);
+            let found = self
+                .settings
+                .kubespray
+                .as_ref()
+                .map(|own| own.as_found(member));
+            acts.push(adopted::record(&context, machine, version, found)?);
             unlisted.extend(before.find(host).is_none().then(|| host.clone()));
         }
         if !unlisted.is_empty() {
@@ -277,12 +289,21 @@ impl Adoption {
                     .iter()
                     .try_for_each(|host| edit::add_host(folder, host));
             }
-            let admin =
-                fetch_admin_conf(&self.cluster, &self.survey.members[0].visit.remote).await?;
+            let first = &self.survey.members[0].visit;
+            let mut admin = fetch_admin_conf(&self.cluster, &first.remote).await?;
+            let is_local = self
+                .settings
+                .kubespray
+                .as_ref()
+                .is_some_and(|own| own.has_balancer);
+            if let Some(address) = first.layout.api_address().filter(|_| is_local) {
+                // It names the control plane's loopback, where the workstation finds nothing.
+                admin.set_server(&format!("https://{address}"), Some("kubernetes"));
+            }
             folder.ensure_gitignore()?;
             self.pki.save(&folder.pki())?;
             local::write(&folder.admin_conf(), admin.to_yaml(), 0o600)?;
-            for (path, file) in &self.settings.files {
+            for (path, file, _) in self.settings.all_files() {
                 let (place, secret) = text::place(path, file);
                 let place = folder.root().join(place);
                 let made = std::fs::create_dir_all(local::folder_of(&place));

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::difference::{beyond, take};
 use super::hand_edits;
+use super::kubespray::{self, Move};
 use super::report::Report;
 use super::survey::{Member, Survey};
 use crate::config::{Table, merge};
@@ -32,11 +33,30 @@ pub(super) struct Settings {
     pub kube_proxy_table: Table,
     /// The control planes' own files, by path.
     pub files: BTreeMap<String, FoundFile>,
+    /// With this, the rest is what the cluster will have after its move.
+    pub kubespray: Option<Move>,
+}
+
+impl Settings {
+    /// The table `etcd` of the cluster as it runs.
+    pub fn etcd_now(&self) -> &Value {
+        &self
+            .kubespray
+            .as_ref()
+            .map_or(&self.cluster, |own| &own.published)["etcd"]
+    }
+
+    /// Each file for `[[files]]`, and whether the workers need it too.
+    pub fn all_files(&self) -> impl Iterator<Item = (&String, &FoundFile, bool)> {
+        let shared = self.kubespray.iter().flat_map(|own| &own.files);
+        let planes = self.files.iter().map(|(path, file)| (path, file, false));
+        planes.chain(shared.map(|(path, file)| (path, file, true)))
+    }
 }
 
 pub(super) async fn read(survey: &Survey, report: &mut Report) -> Result<Settings> {
     let (kube, first) = (&survey.kube, &survey.members[0]);
-    let (published, kubelet, kube_proxy) = tokio::try_join!(
+    let (published, mut kubelet, mut kube_proxy) = tokio::try_join!(
         config_map(kube, "kubeadm-config", "ClusterConfiguration"),
         config_map(kube, "kubelet-config", "kubelet"),
         config_map(kube, "kube-proxy", "config.conf"),
@@ -50,12 +70,18 @@ pub(super) async fn read(survey: &Survey, report: &mut Report) -> Result<Setting
     let version: Version = version
         .parse()
         .or_failed("kubeadm-config names no version")?;
-    if text(&published, "/certificatesDir") != PKI_FOLDER {
-        report.refuse(format!("its certificates are not in {PKI_FOLDER}"));
-    }
+
     let planes = Vec::from_iter(survey.members.iter().filter(|own| own.is_control_plane()));
     let mut cluster = published.clone();
     merge(&mut cluster, &edits(&planes, &published, report).await);
+    let mut moved = None;
+    if first.visit.layout.kubespray.is_some() {
+        kubelet = kubespray::shared_kubelet(&survey.members);
+        moved = Some(Move::plan(survey, &mut cluster, &mut kube_proxy, report).await?);
+    }
+    if text(&cluster, "/certificatesDir") != PKI_FOLDER {
+        report.refuse(format!("its certificates are not in {PKI_FOLDER}"));
+    }
     if kube_proxy.is_null() {
         cluster["proxy"]["disabled"] = json!(true);
     }
@@ -78,6 +104,13 @@ pub(super) async fn read(survey: &Survey, report: &mut Report) -> Result<Setting
     for key in own_keys {
         take(&mut cluster_table, key);
     }
+    for component in ["apiServer", "controllerManager"] {
+        let flags = cluster_table
+            .get_mut(component)
+            .and_then(|own| own.get_mut("extraArgs"));
+        let flags = flags.and_then(Value::as_array_mut).into_iter();
+        flags.for_each(|flags| flags.retain(|flag| !repeats_a_subnet(flag, &cluster)));
+    }
     let mut kubelet_table = kubelet_beyond(&kubelet, default("KubeletConfiguration"));
     if kubelet["clusterDomain"] == cluster["networking"]["dnsDomain"] {
         kubelet_table.remove("clusterDomain");
@@ -88,7 +121,9 @@ pub(super) async fn read(survey: &Survey, report: &mut Report) -> Result<Setting
     Ok(Settings {
         version,
         // boot names an endpoint in any case, so that control planes can join.
-        unpublished: cluster != published || text(&published, "/controlPlaneEndpoint").is_empty(),
+        unpublished: moved.is_none()
+            && (cluster != published || text(&published, "/controlPlaneEndpoint").is_empty()),
+        kubespray: moved,
         files: files(&planes, &cluster, report).await,
         cluster,
         kubelet,
@@ -96,6 +131,16 @@ pub(super) async fn read(survey: &Survey, report: &mut Report) -> Result<Setting
         kubelet_table,
         kube_proxy_table,
     })
+}
+
+/// kubeadm derives such a flag by itself, and `cluster.toml` has the subnets in `[network]`.
+fn repeats_a_subnet(flag: &Value, cluster: &Value) -> bool {
+    let key = match text(flag, "/name") {
+        "service-cluster-ip-range" => "serviceSubnet",
+        "cluster-cidr" => "podSubnet",
+        _ => return false,
+    };
+    flag["value"] == cluster["networking"][key]
 }
 
 /// Without the keys that boot works out for each host.
@@ -144,8 +189,12 @@ async fn edits(planes: &[&Member], published: &Value, report: &mut Report) -> Ta
         let Some(generated) = report.take(name, generated) else {
             continue;
         };
-        let edits =
-            hand_edits::compare(&layout.pods, &generated, [name, &address.ip().to_string()]);
+        let mut live = layout.pods.clone();
+        if layout.kubespray.is_some() {
+            // Each control plane may have a login of its own for etcd, and any of them serves all.
+            hand_edits::disregard(&mut live, &generated, &["etcd-certfile", "etcd-keyfile"]);
+        }
+        let edits = hand_edits::compare(&live, &generated, [name, &address.ip().to_string()]);
         if json!(edits.settings)
             .to_string()
             .contains("force-new-cluster")
@@ -199,6 +248,16 @@ async fn files(
         };
         own.retain(|path, _| !hand_edits::is_generated(path, external));
         let (first, theirs) = agreed.get_or_insert_with(|| (plane.name(), own.clone()));
+        if plane.visit.layout.kubespray.is_some() {
+            // The move writes these files, so only other content is an obstacle. Kubespray's
+            // users have other ids on each host, and the components run as root.
+            *theirs = own.clone().into_iter().chain(theirs.clone()).collect();
+            theirs
+                .values_mut()
+                .for_each(|file| "0:0".clone_into(&mut file.owner));
+            own.retain(|path, file| theirs[path].bytes != file.bytes);
+            own = theirs.clone().into_iter().chain(own).collect();
+        }
         let mut all = theirs.keys().chain(own.keys());
         if let Some(path) = all.find(|path| theirs.get(*path) != own.get(*path)) {
             report.refuse(format!(

@@ -19,14 +19,10 @@ use crate::steps::preflight::other_kubernetes;
 
 const VISITS_AT_ONCE: usize = 64;
 /// Paths that only these leave.
-const OTHERS: [(&str, &str); 4] = [
+const OTHERS: [(&str, &str); 3] = [
     ("/etc/eks", "EKS, a managed cluster"),
     ("/home/kubernetes/bin", "GKE, a managed cluster"),
     ("/etc/kubernetes/azure.json", "AKS, a managed cluster"),
-    (
-        "/etc/kubernetes/kubelet.env",
-        "a Kubespray cluster, whose layout is not kubeadm's",
-    ),
 ];
 
 pub(super) struct Visit {
@@ -107,10 +103,11 @@ async fn visit(access: &Access, login: &Host) -> Result<Visit> {
         .find(|(path, _)| has(path))
         .map(|(_, name)| *name);
     // kubeadm on Azure has that file too, and a control plane that can be logged in to.
-    let other = other.filter(|_| layout.kubeadm.is_none() || has("/etc/kubernetes/kubelet.env"));
+    let other = other.filter(|_| layout.kubeadm.is_none());
     if let Some(name) = other.or(other_kubernetes(&facts).filter(|_| !facts.has_cluster_state())) {
-        return Err(Error::failed(format!("it belongs to {name}"))
-            .with_hint("boot adopts clusters that were built by kubeadm's own guide"));
+        return Err(Error::failed(format!("it belongs to {name}")).with_hint(
+            "boot adopts clusters that were built by kubeadm's own guide, or by Kubespray",
+        ));
     }
     Ok(Visit {
         login: login.clone(),

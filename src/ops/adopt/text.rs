@@ -5,13 +5,14 @@ use serde_json::{Value, json};
 use super::hosts;
 use super::settings::Settings;
 use super::survey::Member;
-use crate::config::{Endpoint, Folder, Host, Table, edit};
+use crate::config::{Endpoint, Folder, Host, Table, edit, merge};
 use crate::error::{Cause, Result};
 use crate::host::layout::{self, FoundFile};
 use crate::kube::text;
 
 const HEAD: &str =
     "# Read from the running cluster. `boot plan` shows what `boot apply` would change.\n";
+const UNWRITABLE: &str = "cannot write the cluster's settings as TOML";
 /// The tables of an earlier `cluster.toml` that say how to reach hosts and what to install on new ones.
 const KEPT: [&str; 6] = [
     "ssh",
@@ -31,7 +32,8 @@ const PUBLIC_KINDS: [&str; 3] = [
 /// Where the folder keeps a copy of a control plane's file. git ignores `pki/`.
 pub(super) fn place(path: &str, file: &FoundFile) -> (String, bool) {
     let document = layout::yaml(&String::from_utf8_lossy(&file.bytes), path).unwrap_or_default();
-    let secret = !PUBLIC_KINDS.contains(&text(&document, "/kind"));
+    let is_runtime_spec = document.get("ociVersion").is_some();
+    let secret = !PUBLIC_KINDS.contains(&text(&document, "/kind")) && !is_runtime_spec;
     (
         format!("{}files{path}", if secret { "pki/" } else { "" }),
         secret,
@@ -74,19 +76,23 @@ pub(super) fn cluster_toml(
             || own.visit.facts.unit("firewalld").enabled
             || own.visit.facts.unit("firewalld").active
     });
-    let keys: [(&str, Option<Value>, &str); 10] = [
+    let moved = settings.kubespray.as_ref();
+    let has_balancer = moved.is_some_and(|own| own.has_balancer);
+    let containerd = moved.and_then(|own| own.containerd.as_ref());
+    let keys: [(&str, Option<Value>, &str); 11] = [
         ("format", Some(json!(1)), ""),
         ("name", Some(cluster["clusterName"].clone()), ""),
         ("kubernetes", Some(json!(settings.version)), ""),
         (
             "endpoint",
-            (!is_own_address).then(|| json!(endpoint.to_string())),
+            (!is_own_address && !has_balancer).then(|| json!(endpoint.to_string())),
             "",
         ),
+        ("balancer", has_balancer.then_some(json!("local")), ""),
         ("prune", Some(json!("ask")), ""),
         (
             "runtime",
-            Some(json!("any")),
+            containerd.is_none().then_some(json!("any")),
             "\"containerd\" moves every node to boot's, one drain at a time",
         ),
         (
@@ -138,18 +144,28 @@ pub(super) fn cluster_toml(
     let tables: Table = super::difference::beyond(&tables, &Value::Null);
     let mut kept = earlier.clone();
     kept.retain(|key, _| KEPT.contains(&key));
+    if let Some(config) = containerd {
+        let mut own = json!({ "config": config });
+        let stated = json!(kept.get("containerd"));
+        merge(&mut own, stated.as_object().unwrap_or(&Table::new()));
+        kept.insert(
+            "containerd".to_owned(),
+            toml::Value::try_from(own).or_failed(UNWRITABLE)?,
+        );
+    }
     for text in [toml::to_string(&kept), toml::to_string(&tables)] {
-        let text = text.or_failed("cannot write the cluster's settings as TOML")?;
+        let text = text.or_failed(UNWRITABLE)?;
         file.extend((!text.is_empty()).then(|| format!("\n{text}")));
     }
-    for (path, found) in &settings.files {
+    for (path, found, for_all) in settings.all_files() {
         let (place, secret) = place(path, found);
         file += &format!(
-            "\n[[files]]\npath = {}\nfrom = {{ file = {} }}\nroles = [\"control-plane\"]\nmode = \"{}\"\n",
+            "\n[[files]]\npath = {}\nfrom = {{ file = {} }}\nmode = \"{}\"\n",
             json!(path),
             json!(place),
             found.mode
         );
+        file.extend((!for_all).then_some("roles = [\"control-plane\"]\n"));
         file.extend((found.owner != "0:0").then(|| format!("owner = {}\n", json!(found.owner))));
         file.extend(secret.then_some("secret = true\n"));
     }

@@ -10,7 +10,7 @@ use crate::config::{Config, Endpoint};
 use crate::engine::Cluster;
 use crate::host::Script;
 use crate::host::health::{Check, Finding};
-use crate::kube::{is_pod_ready, text};
+use crate::kube::{is_pod_ready, items, text};
 use crate::ops::status::{Survey, Visited, patiently};
 use crate::ops::{Env, resolve};
 use crate::shell::join;
@@ -51,10 +51,15 @@ pub(super) async fn probe(
     let cluster = resolve::offline(&env.folder, config).ok();
     let ready = Vec::from_iter(dns_pods.iter().filter(|pod| is_pod_ready(pod)));
     let service = async {
-        let path = "/api/v1/namespaces/kube-system/services/kube-dns";
-        patiently(survey.kube.as_ref()?.get::<Value>(path))
+        // Kubespray gives the Service another name, but the same label.
+        let path = "/api/v1/namespaces/kube-system/services?labelSelector=k8s-app%3Dkube-dns";
+        let list = patiently(survey.kube.as_ref()?.get::<Value>(path))
             .await
-            .ok()?
+            .ok()??;
+        let mut services = items(&list, "/items").iter();
+        services
+            .find(|own| text(own, "/spec/clusterIP") != "None")
+            .cloned()
     };
     // A hosted cluster's DNS may have another domain than this folder assumes.
     let query = (cluster.as_ref().zip(service.await))

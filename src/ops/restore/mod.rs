@@ -21,7 +21,7 @@ use crate::pki::{Keyring, Store, random_id};
 use crate::shell::join;
 use crate::steps::reconfigure::{Settings, encryption};
 use crate::steps::restore::{self as steps, Member};
-use crate::steps::{playbooks, removal};
+use crate::steps::{kubespray, playbooks, removal};
 
 /// Far above the writes that a cluster may have seen since the backup, should etcd be down.
 const REVISION_MARGIN: u64 = 1_000_000_000;
@@ -137,6 +137,9 @@ async fn plan<'a>(
             facts: &found.facts,
         });
     }
+    kubespray::require_moved(planes.iter().map(|own| own.facts), "a restore in place").map_err(
+        |error| error.with_hint("finish the move with `boot apply`, or restore onto blank hosts"),
+    )?;
     let (mut restored, mut joining): (Vec<Member>, Vec<Member>) =
         planes.iter().partition(|own| own.facts.is_member());
     let live = live_revision(&restored, &planes).await?;

@@ -129,6 +129,8 @@ pub fn socket(context: &Context) -> String {
 fn cni_plugins(context: &Context) -> Option<Resource> {
     let wanted = download(context, Artifact::CniPlugins, "/opt/cni/bin");
     let installed = context.facts.in_force.versions.get(wanted.artifact.name());
-    let is_shared = context.cluster.policy().has_calico && installed == Some(&wanted.version);
+    let has_calico = context.cluster.policy().has_calico
+        || context.facts.exists("/etc/cni/net.d/10-calico.conflist");
+    let is_shared = has_calico && installed == Some(&wanted.version);
     (!is_shared).then(|| wanted.into())
 }

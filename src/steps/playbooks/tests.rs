@@ -34,7 +34,13 @@ fn placed(playbook: &Playbook, name: &str) -> (String, Impact) {
 fn every_step_is_in_a_playbook_and_in_the_manual() {
     let mut playbooks = others().unwrap();
     playbooks.push(apply_with(&[]).unwrap());
-    let used = Vec::from_iter(playbooks.iter().flat_map(Playbook::step_names));
+    let mut used = Vec::from_iter(playbooks.iter().flat_map(Playbook::step_names));
+    let phases = playbooks.iter().flat_map(|playbook| &playbook.phases);
+    used.extend(
+        phases
+            .flat_map(|phase| phase.on_failure.iter().flatten())
+            .map(Definition::name),
+    );
     let manual = include_str!("../../../docs/steps.md");
     let reboot = reboot::steps(reboot::Choice::default());
     for own in [

@@ -9,7 +9,8 @@ pub(crate) mod volumes;
 
 use serde_json::{Value, json};
 
-use self::parts::{ETCD, KUBELET};
+pub(super) use self::parts::ETCD;
+use self::parts::KUBELET;
 pub use self::parts::{Part, sealed_files};
 pub use self::republish::republish;
 pub use self::settings::{Settings, check_fixed};
@@ -17,7 +18,7 @@ use self::task::{Reconfigure, Work};
 use crate::engine::{Cluster, Context, Definition, Impact, Resource, Step};
 use crate::error::Result;
 use crate::event::Change;
-use crate::host::Record;
+use crate::host::{Record, STAGED_FUNCTIONS};
 use crate::template::to_yaml;
 
 pub const STEPS: &[Step] = &[RECONFIGURE];
@@ -34,6 +35,20 @@ pub const SEAL: &str = include_str!("last_good.sh");
 pub const COMPONENTS: &str = include_str!("components.sh");
 pub(super) const UNKNOWN_KEYS: &str = include_str!("unknown_keys.sh");
 pub(super) const UNFINISHED: &str = "reconfigure";
+
+/// All the shell functions with which a script rewrites, restarts and awaits the components.
+pub(super) fn functions() -> String {
+    let change = include_str!("change.sh");
+    [
+        STAGED_FUNCTIONS,
+        SEAL,
+        COMPONENTS,
+        UNKNOWN_KEYS,
+        super::certificates::FUNCTIONS,
+        change,
+    ]
+    .join("\n")
+}
 
 fn declare(context: &Context) -> Result<Vec<Resource>> {
     let Some((record, work, changes)) = due(context)? else {
@@ -132,8 +147,9 @@ fn drift(context: &Context, part: Part, work: &mut Work) -> Result<Vec<Change>> 
     let in_force = &context.facts.in_force.files;
     let mut changes = Vec::new();
     // A restore or a repair by hand may have good reason to edit etcd's manifest.
-    let intact =
-        in_force.contains_key(&generated) || part == ETCD && context.facts.exists(&generated);
+    let intact = in_force.contains_key(&generated)
+        || part == ETCD
+            && (context.facts.exists(&generated) || super::kubespray::moves_etcd(context));
     if !intact {
         let message = format!("rewrite {generated} (it was edited or removed), restarting {name}");
         changes.push(Change::new(message));
@@ -173,7 +189,7 @@ fn kubeconfigs(context: &Context, record: &Record) -> Vec<&'static str> {
 }
 
 /// A worker has the CA without its key, which `kubeadm init` takes for a broken external CA.
-fn for_kubelet(mut documents: Vec<Value>) -> Vec<Value> {
+pub(super) fn for_kubelet(mut documents: Vec<Value>) -> Vec<Value> {
     documents[1]["certificatesDir"] = json!("/run/boot/no-pki");
     let client_ca = &mut documents[2]["authentication"]["x509"]["clientCAFile"];
     if client_ca.is_null() {

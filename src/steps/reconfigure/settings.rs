@@ -6,6 +6,7 @@ use crate::engine::Context;
 use crate::error::{Error, Result};
 use crate::host::Record;
 use crate::steps::kubeadm::documents;
+use crate::steps::kubespray;
 
 /// The documents of [`Record::applied`]. One that is null is not known.
 #[derive(Clone, PartialEq)]
@@ -109,7 +110,11 @@ pub fn check_fixed(context: &Context) -> Result<()> {
     let Some(record) = &context.facts.record else {
         return Ok(());
     };
-    fixed(&Settings::recorded(record), &Settings::wanted(context))
+    let (mut now, wanted) = (Settings::recorded(record), Settings::wanted(context));
+    if kubespray::moves_etcd(context) {
+        now.cluster["etcd"] = wanted.cluster["etcd"].clone();
+    }
+    fixed(&now, &wanted)
 }
 
 fn fixed(now: &Settings, wanted: &Settings) -> Result<()> {

@@ -5,14 +5,11 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::parts::{API_SERVER, ETCD, KUBELET};
-use super::{
-    COMPONENTS, Part, SEAL, Settings, UNFINISHED, UNKNOWN_KEYS, encryption, for_kubelet,
-    sealed_files,
-};
+use super::{Part, Settings, UNFINISHED, encryption, for_kubelet, sealed_files};
 use crate::engine::{BuiltinTask, Cluster, Context, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
-use crate::host::{Keys, Record, STAGED_FUNCTIONS, Script, etcd};
+use crate::host::{Keys, Record, Script, etcd};
 use crate::kube::{items, text};
 use crate::shell::{emit, join, quote};
 use crate::steps::kubeadm::documents::kubelet_in_full;
@@ -123,7 +120,7 @@ impl Reconfigure {
             ..record.clone()
         };
         let body = format!(
-            "{STAGED_FUNCTIONS}\n{SEAL}\n{COMPONENTS}\n{UNKNOWN_KEYS}\n{certificates}\n{functions}\n{variables}
+            "{functions}\n{variables}
             trap 'rm -f $config $kubelet_config $checked' EXIT
             {all} | boot_write $config 600
             {kubelet} | boot_write $kubelet_config 600
@@ -133,8 +130,7 @@ impl Reconfigure {
             {owed}
             {record}
             rm -f {marker}",
-            certificates = crate::steps::certificates::FUNCTIONS,
- functions = include_str!("change.sh"),
+            functions = super::functions(),
             patch = crate::steps::kubelet::first_patch(context),
             all = emit(all),
             kubelet = emit(to_yaml(&kubelet)),

@@ -132,6 +132,10 @@ delete_crio() {
 }
 
 stop_units() {
+    if [ -e "$boot_state/pending/kubespray-etcd" ]; then
+        systemctl disable --now --quiet etcd || true
+        left "Kubespray's etcd.service is stopped, and its data stays"
+    fi
     if claimed /etc/keepalived/keepalived.conf; then
         systemctl disable --now --quiet keepalived || true
         created /etc/keepalived/keepalived.conf || left "keepalived has its earlier configuration back, and is stopped"
@@ -208,6 +212,8 @@ delete_kubernetes() {
     delete /var/lib/kubelet pki '*_state' config.yaml instance-config.yaml kubeadm-flags.env
     delete /var/log pods containers
     for folder in "$1" /etc/kubernetes /var/lib/kubelet; do tidy "$folder"; done
+    # Kubespray's link to its folder of keys would stand in the way of the next join.
+    [ ! -L /etc/kubernetes/pki ] || [ -e /etc/kubernetes/pki ] || rm /etc/kubernetes/pki
 }
 
 run_undo_scripts() {

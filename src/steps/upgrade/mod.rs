@@ -8,7 +8,7 @@ use std::time::Duration;
 pub use super::drain::BLOCKED;
 use super::kubeadm::{FUNCTIONS, documents};
 use super::reconfigure::{Part, SEAL, Settings};
-use super::{cri, drain, kubelet, pending, preflight};
+use super::{cri, drain, kubelet, kubespray, pending, preflight};
 use crate::engine::{Action, Context, DRAINED, Definition, Impact, Resource, Step};
 use crate::error::Result;
 use crate::host::{Record, Script};
@@ -75,6 +75,7 @@ pub(super) fn is_due(context: &Context) -> bool {
             .iter()
             .any(|own| differs(own.name, &own.version))
         || runtime.replaces_the_hosts(context)
+        || kubespray::is_unmoved(context.facts)
         || context.facts.owes(UNFINISHED)
 }
 

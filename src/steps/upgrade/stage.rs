@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::event::Change;
 use crate::host::Script;
 use crate::release::{Artifact, ReleaseFile};
-use crate::steps::{cri, download, images, kubernetes};
+use crate::steps::{cri, download, images, kubernetes, kubespray};
 
 pub fn declare(context: &Context) -> Result<Vec<Resource>> {
     let Some(record) = context.member().filter(|_| is_due(context)) else {
@@ -29,7 +29,7 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
         new_kubernetes.then(|| cluster.file_of(&download(context, Artifact::Kubeadm, STAGED))),
     );
     let mut resources = Vec::from_iter(files.into_iter().map(|file| Resource::task(Fetch(file))));
-    if new_kubernetes {
+    if new_kubernetes || kubespray::moves_etcd(context) {
         for mut resource in images::for_version(context)? {
             if let Resource::Action(action) = &mut resource {
                 action.summary = "pull the new images".to_owned();

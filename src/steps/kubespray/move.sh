@@ -1,0 +1,167 @@
+# shellcheck shell=sh disable=SC2154
+# Moves a host from Kubespray's layout to boot's, and back. Follows lib.sh, etcd's gateway.sh and
+# the functions of reconfigure/.
+
+boot_saved=$boot_state/kubespray/saved
+boot_retired=$boot_state/kubespray/retired
+boot_pods="kube-apiserver kube-controller-manager kube-scheduler"
+
+# The files that the move changes without boot_claim, apart from the static pods.
+boot_unclaimed() {
+    for name in admin super-admin kubelet; do echo /etc/kubernetes/$name.conf; done
+    echo "$boot_kubelet_files $boot_state/node.json $boot_state/sealed.sums"
+}
+
+# Every other file that a later step replaces is kept by boot_claim, so the list of those is enough.
+boot_save_layout() {
+    rm -rf --one-file-system "$boot_saved"
+    for path in $(boot_unclaimed) "$boot_manifests"/*.yaml; do
+        [ ! -e "$path" ] || boot_copy "$path" "$boot_saved$path"
+    done
+    { cat "$boot_state/files" 2>/dev/null || true; } | boot_write "$boot_saved/claimed" 600
+    cp -a "$boot_state/sealed" "$boot_saved/sealed"
+    sync -f "$boot_saved"
+    : | boot_write "$boot_state/pending/kubespray-saved" 600
+}
+
+# boot_keep_lines UNIT PATTERN: for kube_reserved and the kubelet's hardening, Kubespray's units have
+# lines that boot's lack.
+boot_keep_lines() {
+    unit=/etc/systemd/system/$1.service
+    ! grep -qsxF "$unit" "$boot_state/files" && lines=$(grep -sE "^($2)=" "$unit") || return 0
+    boot_claim "$unit.d/50-kubespray.conf"
+    printf '%s\n' "# Written by boot, from Kubespray's unit." '[Service]' "$lines" |
+        boot_write "$unit.d/50-kubespray.conf" 644
+}
+
+# boot_write_kubelet_files, with kubeadm's configuration on stdin.
+boot_write_kubelet_files() (
+    config=$boot_run/kubeadm-kubelet.yaml
+    boot_write "$config" 600
+    trap 'rm -f "$config"' EXIT
+    boot_staged_phase /var/lib/kubelet kubelet-start --config "$config"
+    boot_keep_lines kubelet 'ExecStartPre|IPAddressAllow|IPAddressDeny'
+    boot_keep_lines containerd Slice
+)
+
+boot_is_healthy() { boot_etcd /health -m 8 2>/dev/null | grep -q '"health":"true"'; }
+
+boot_await_member() {
+    deadline=$(($(date +%s) + 240))
+    until boot_is_healthy; do
+        [ "$(date +%s)" -lt $deadline ] || boot_time_out "etcd was not healthy within 240 seconds"
+        sleep 0.5
+    done
+}
+
+# boot_move_etcd FOLDER, with kubeadm's configuration on stdin. The pod comes before the unit goes, so
+# a power cut leaves one of them to start. They cannot both run, since they need the same ports.
+boot_move_etcd() (
+    config=$boot_run/kubeadm.yaml
+    boot_write "$config" 600
+    trap 'rm -f "$config"' EXIT
+    # On any other folder, the pod would start a second, empty cluster.
+    data=$(sed -n 's/^ETCD_DATA_DIR=//p' /etc/etcd.env | tr -d "\"'")
+    [ -d "$1/member" ] && [ "$(readlink -f "$1")" = "$(readlink -f "$data")" ] ||
+        boot_fail "etcd.service keeps its data in $data, and the pod would look in $1" "correct etcd.local.dataDir in cluster.toml"
+    for name in etcd-server etcd-peer etcd-healthcheck-client apiserver-etcd-client; do
+        boot_staged_phase /etc/kubernetes/pki certs $name --config "$config"
+    done
+    : >"$boot_run/stamp"
+    boot_staged_phase "$boot_manifests" etcd local --config "$config"
+    sync -d "$boot_manifests"
+    echo "@activity stopping etcd.service"
+    systemctl disable --now --quiet etcd
+    boot_await etcd "$boot_run/stamp"
+    boot_await_member
+    boot_await kube-apiserver
+)
+
+# Going back restarts this member of etcd, which the others must be able to do without.
+boot_require_spare() {
+    [ -e "$boot_manifests/etcd.yaml" ] && boot_is_healthy || return 0
+    for other in $(boot_etcd /v3/cluster/member/list -m 8 -d '{}' | grep -o 'https://[^"]*:2379'); do
+        (etcd_url=$other && boot_is_healthy) ||
+            boot_fail "etcd's member at $other is down, so this host stays as it is" "mend that member, then run the same command again"
+    done
+}
+
+boot_restore_layout() {
+    boot_require_spare
+    echo "@activity putting Kubespray's layout back"
+    had_runtime=$(boot_digest_of_runtime)
+    { grep -vxFf "$boot_saved/claimed" "$boot_state/files" || true; } >"$boot_run/claimed"
+    while IFS= read -r path; do boot_release "$path"; done <"$boot_run/claimed"
+    # shellcheck disable=SC2046 # One argument for each file.
+    boot_put_back "$boot_saved" $(boot_unclaimed)
+    rm -rf --one-file-system "$boot_state/installed" "$boot_state/sealed" "$boot_run/rollback" "$boot_run"/restart/*
+    cp -a "$boot_saved/sealed" "$boot_state/sealed"
+    systemctl daemon-reload
+    if [ "$had_runtime" != "$(boot_digest_of_runtime)" ] || systemctl is-failed --quiet containerd; then
+        boot_restart restart containerd
+    fi
+    boot_restart restart kubelet
+    boot_await_kubelet
+    if [ -e "$boot_state/pending/kubespray-etcd" ]; then
+        pids=$(boot_pids etcd)
+        systemctl enable --quiet etcd
+        rm -f "$boot_manifests/etcd.yaml"
+        # shellcheck disable=SC2086 # One argument for each process.
+        [ -z "$pids" ] || timeout 120 sh -c 'for pid; do while [ -e "/proc/$pid" ]; do sleep 0.3; done; done' sh $pids
+        systemctl reset-failed etcd 2>/dev/null || true
+        systemctl start --no-block etcd
+        boot_await_member
+    fi
+    forced=
+    for pod in $boot_pods; do
+        [ ! -e "$boot_manifests/$pod.yaml" ] || boot_replace "$pod" '' boot_put_back "$boot_saved" "$boot_manifests/$pod.yaml"
+    done
+    rm -f "$boot_state/pending/reconfigure" "$boot_state/pending/kubespray-saved"
+    echo "@notice the host has Kubespray's layout again"
+}
+
+boot_digest_of_runtime() {
+    { cat /usr/local/bin/containerd /etc/containerd/config.toml /etc/systemd/system/containerd.service 2>/dev/null || true; } | sha256sum
+}
+
+# boot_set_aside PATH...
+boot_set_aside() {
+    for path; do
+        [ -e "$path" ] || continue
+        boot_copy "$path" "$boot_retired$path"
+        rm -f -- "$path"
+    done
+}
+
+# Prints the programs that are connected to the balancer which the kubelet used to use.
+boot_proxy_users() {
+    port=$(sed -n 's/^ *server: .*:\([0-9]*\)$/\1/p' "$boot_saved/etc/kubernetes/kubelet.conf")
+    ss -Htnp state established "( dst 127.0.0.1 or dst [::1] ) and dport = :${port:-6443}" |
+        sed 's/.*users:(("\([^"]*\)".*/\1/' | sort -u | xargs
+}
+
+# A pod network such as Cilium may have been told to use it, and would lose the API.
+boot_retire_proxy() {
+    for _ in $(seq 30); do
+        users=$(boot_proxy_users)
+        [ -n "$users" ] || { boot_set_aside "$1" && return; }
+        sleep 1
+    done
+    echo "@warning $1 stays, since it is in use by: $users; point that at boot's balancer, then delete the file"
+}
+
+boot_retire_layout() {
+    units=/etc/systemd/system
+    [ ! -e $units/k8s-certs-renew.timer ] || systemctl disable --now --quiet k8s-certs-renew.timer
+    boot_set_aside $units/k8s-certs-renew.timer $units/k8s-certs-renew.service \
+        /etc/kubernetes/kubelet.env /etc/kubernetes/kubelet-config.yaml /etc/kubernetes/kubeadm-config.yaml
+    if [ -e "$boot_state/pending/kubespray-etcd" ] && [ -e "$boot_manifests/etcd.yaml" ]; then
+        boot_set_aside $units/etcd.service /etc/etcd.env
+    fi
+    systemctl daemon-reload
+    for proxy in "$boot_manifests/nginx-proxy.yml" "$boot_manifests/haproxy.yml"; do
+        [ ! -e "$proxy" ] || boot_retire_proxy "$proxy"
+    done
+    rm -f "$boot_state/pending/kubespray-saved" "$boot_state/pending/kubespray-etcd" "$boot_state/pending/kubespray"
+    rm -rf --one-file-system "$boot_saved"
+}

@@ -1,6 +1,6 @@
 # Given Linux, Docker and Rust, each of these sets up whatever else it needs.
 
-.PHONY: demo demo-down test test-all bench lint lint-library setup
+.PHONY: demo demo-down test test-all sweep bench lint lint-library setup
 
 SCRIPTS = $(shell git ls-files '*.sh' && git grep -lE '^\#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.rs' ':!*.md' ':!*.sh' ':!*.yaml' ':!templates')
 CLUSTER = cargo test --locked --test cluster -- --ignored --test-threads 1
@@ -21,6 +21,9 @@ test: lint
 test-all: test
 	tests/guards/run
 	$(CLUSTER) slow:: $(if $(LAB_CRIO),,--skip crio::) $(if $(LAB_CALICO),,--skip calico::)
+
+sweep: setup
+	SWEEP_ROUNDS=4 $(CLUSTER) --nocapture crash::
 
 bench: setup
 	cargo build --locked --release

@@ -14,19 +14,8 @@ IFS=, read -ra planes <<<"$2"
 IFS=, read -ra workers <<<"${3-}"
 first=${planes[0]}
 pods=10.244.0.0/16
-sockets=$(mktemp -d)
-ssh=(ssh -F "$folder/ssh_config" -o ControlMaster=auto -o "ControlPath=$sockets/%n" -o ControlPersist=60)
-
-hang_up() {
-  local socket
-  for socket in "$sockets"/*; do "${ssh[@]}" -O exit "${socket##*/}" 2>/dev/null || true; done
-  rm -r "$sockets"
-}
-trap hang_up EXIT
-
-# on HOST WORD...
-on() { "${ssh[@]}" "$1" sudo env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin "${*:2}"; }
-kubectl() { on "$first" kubectl --kubeconfig /etc/kubernetes/admin.conf "$@"; }
+# shellcheck source=remote.sh
+. "$here/remote.sh"
 address() { "${ssh[@]}" -G "$1" | sed -n 's/^hostname //p'; }
 setting() { sed -n "/^\[$1\]/,/^$/s/.*\b$2 = \"\([^\"]*\)\".*/\1/p" "$folder/cluster.toml"; }
 

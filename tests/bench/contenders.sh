@@ -88,6 +88,31 @@ build_by_boot() {
     die "the second apply changed something; see $BENCH_RESULTS/$1-again.log"
 }
 
+# upgrade_by_script PLANES WORKERS
+upgrade_by_script() {
+  local hosts=("$(names cp "$1" | paste -sd,)" "$(names w "$2" | paste -sd,)")
+  fresh_hosts "$1" "$2" --kubernetes 1.33.4
+  logged upgrade-build "$BENCH_ROOT/baseline.sh" "$folder" "${hosts[@]}"
+  timed_build upgrade-script "$1" "$2" "$BENCH_ROOT/upgrade.sh" "$folder" 1.34.3 "${hosts[@]}"
+}
+
+# upgrade_by_boot PLANES WORKERS
+upgrade_by_boot() {
+  fresh_hosts "$1" "$2" --kubernetes 1.33.4
+  list_hosts "$1" "$2"
+  logged upgrade-build "$BOOT" -C "$folder" apply
+  sed -i 's/^kubernetes = .*/kubernetes = "1.34.3"/' "$folder/cluster.toml"
+  timed_build upgrade-boot "$1" "$2" "$BOOT" -C "$folder" apply --yes
+}
+
+# simulate HOSTS: the simulation is part of the library's unit tests, so this times their binary.
+simulate() {
+  [[ -n ${unit_tests-} ]] || unit_tests=$(cargo test --manifest-path "$BENCH_ROOT/../../Cargo.toml" --locked --lib --no-run \
+    --message-format json | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+  measured "simulated-$1" env "SIMULATED_HOSTS=$1" "$unit_tests" a_fleet_is_planned_and_joined
+  grep -q ' 1 passed' "$BENCH_RESULTS/simulated-$1.log" || die "the simulation did not run"
+}
+
 # join_by_boot WORKERS: one apply joins them all to a running control plane.
 join_by_boot() {
   fresh_hosts 1 "$1"

@@ -1,8 +1,11 @@
 //! `boot cluster adopt`, on clusters that none of boot's code has built.
 
+use std::process::Command;
+
 use boot::shell::emit;
 
 use crate::lab::Lab;
+use crate::support::Ran;
 
 /// The processes that a restart would replace, and the files that adoption must leave alone.
 pub fn fingerprint(lab: &Lab, host: &str) -> String {
@@ -48,10 +51,20 @@ pub fn deploy_network(lab: &Lab, endpoint: &str) {
     forget_add_ons(lab);
 }
 
+/// `hosts` are the script's arguments: the control planes, and then the workers.
+pub fn build_by_script(lab: &Lab, hosts: &[&str]) {
+    let mut script = Command::new(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/bench/baseline.sh"
+    ));
+    Ran::from(script.arg(&lab.folder).args(hosts).output().unwrap()).ok();
+    forget_add_ons(lab);
+}
+
 mod slow {
     use std::process::Command;
 
-    use super::{deploy_network, fingerprint, forget_add_ons, setting, versions};
+    use super::{build_by_script, deploy_network, fingerprint, forget_add_ons, setting, versions};
     use crate::client::{self, Client};
     use crate::lab::{Lab, eventually, part};
     use crate::support::Ran;
@@ -78,16 +91,6 @@ cni.bin_dir = "/opt/cni/bin"
 runtime_type = "io.containerd.runc.v2"
 options = { SystemdCgroup = true }
 """"#;
-
-    /// `hosts` are the script's arguments: the control planes, and then the workers.
-    fn build_by_script(lab: &Lab, hosts: &[&str]) {
-        let mut script = Command::new(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/tests/bench/baseline.sh"
-        ));
-        Ran::from(script.arg(&lab.folder).args(hosts).output().unwrap()).ok();
-        forget_add_ons(lab);
-    }
 
     fn add_an_audit_policy_by_hand(lab: &Lab) {
         lab.sh("cp1", &format!(

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::config::Table;
+use crate::host::PKI_FOLDER;
 use crate::host::layout::Pods;
 use crate::kube::{items, text};
 use crate::pki::SHARED;
@@ -234,8 +235,17 @@ pub(super) fn inputs(cluster: &Value) -> Vec<String> {
                 .any(|end| name.ends_with(end))
         };
         let flags = flags.filter(|flag| !is_output(text(flag, "/name")));
-        paths.extend(flags.map(|flag| on_host(volumes, text(flag, "/value"))));
-        let read_only = volumes.iter().filter(|volume| volume["readOnly"] == true);
+        // kubeadm's own mount of its keys lies over any volume at /etc/kubernetes.
+        let seen = [
+            volumes,
+            &[json!({ "hostPath": PKI_FOLDER, "mountPath": PKI_FOLDER })],
+        ]
+        .concat();
+        paths.extend(flags.map(|flag| on_host(&seen, text(flag, "/value"))));
+        // Kubespray's admission settings are writable only so that other volumes can be mounted in them.
+        let read_only = volumes
+            .iter()
+            .filter(|own| own["readOnly"] == true || own["mountPath"] == "/etc/kubernetes");
         let folders = read_only.map(|volume| text(volume, "/hostPath").to_owned());
         paths.extend(folders.filter(|path| path.starts_with("/etc/kubernetes/")));
     }
@@ -331,6 +341,18 @@ mod tests {
             "kube-apiserver's spec.containers.0.resources",
         ];
         assert_eq!(edits.lost, lost);
+    }
+
+    #[test]
+    fn a_volume_over_all_of_kubernetes_folder_is_copied_and_hides_no_key() {
+        let flag = json!({ "name": "encryption-provider-config", "value": "/etc/kubernetes/pki/keys.yaml" });
+        let volume =
+            json!({ "hostPath": "/etc/kubernetes/admission", "mountPath": "/etc/kubernetes" });
+        let cluster = json!({ "apiServer": { "extraArgs": [flag], "extraVolumes": [volume] } });
+        assert_eq!(
+            inputs(&cluster),
+            ["/etc/kubernetes/pki/keys.yaml", "/etc/kubernetes/admission"]
+        );
     }
 
     #[test]

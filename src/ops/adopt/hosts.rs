@@ -219,6 +219,10 @@ fn obstacles(member: &Member, first: &Member, settings: &Settings) -> Vec<String
     let needs = [
         (facts.has("curl"), "it lacks curl"),
         (
+            layout.kubespray.is_none() || own == *cluster,
+            "its kubelet is a minor version behind; finish the upgrade with Kubespray first",
+        ),
+        (
             layout.kubespray.is_some() == settings.kubespray.is_some(),
             "only some nodes have Kubespray's layout; if boot is moving them, finish with `boot apply`",
         ),

@@ -73,7 +73,11 @@ pub(super) async fn read(survey: &Survey, report: &mut Report) -> Result<Setting
 
     let planes = Vec::from_iter(survey.members.iter().filter(|own| own.is_control_plane()));
     let mut cluster = published.clone();
-    merge(&mut cluster, &edits(&planes, &published, report).await);
+    let patches = kubespray::patches(first).await?;
+    merge(
+        &mut cluster,
+        &edits(&planes, &published, patches, report).await,
+    );
     let mut moved = None;
     if first.visit.layout.kubespray.is_some() {
         kubelet = kubespray::shared_kubelet(&survey.members);
@@ -124,7 +128,7 @@ pub(super) async fn read(survey: &Survey, report: &mut Report) -> Result<Setting
         unpublished: moved.is_none()
             && (cluster != published || text(&published, "/controlPlaneEndpoint").is_empty()),
         kubespray: moved,
-        files: files(&planes, &cluster, report).await,
+        files: files(&planes, &cluster, patches, report).await,
         cluster,
         kubelet,
         cluster_table,
@@ -168,7 +172,12 @@ async fn defaults(plane: &Member) -> Result<Vec<Value>> {
 }
 
 /// `cluster.toml` has one set of settings, so every control plane must have the same edits.
-async fn edits(planes: &[&Member], published: &Value, report: &mut Report) -> Table {
+async fn edits(
+    planes: &[&Member],
+    published: &Value,
+    patches: Option<&str>,
+    report: &mut Report,
+) -> Table {
     let mut agreed: Option<(&str, Table)> = None;
     for plane in planes {
         let (name, layout) = (plane.name(), &plane.visit.layout);
@@ -183,6 +192,7 @@ async fn edits(planes: &[&Member], published: &Value, report: &mut Report) -> Ta
             "kind": "InitConfiguration",
             "localAPIEndpoint": { "advertiseAddress": address.ip(), "bindPort": address.port() },
             "nodeRegistration": { "name": name, "criSocket": layout.cri_socket() },
+            "patches": { "directory": patches },
         });
         let documents = to_yaml(&[own, published.clone()]);
         let generated = layout::generated_pods(&plane.visit.remote, &documents).await;
@@ -234,10 +244,15 @@ fn summary(edits: &Value) -> String {
 async fn files(
     planes: &[&Member],
     cluster: &Value,
+    patches: Option<&str>,
     report: &mut Report,
 ) -> BTreeMap<String, FoundFile> {
     let (paths, external) = (
-        hand_edits::inputs(cluster),
+        [
+            hand_edits::inputs(cluster),
+            Vec::from_iter(patches.map(str::to_owned)),
+        ]
+        .concat(),
         cluster["etcd"]["external"].is_object(),
     );
     let mut agreed: Option<(&str, BTreeMap<String, FoundFile>)> = None;

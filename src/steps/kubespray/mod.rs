@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::reconfigure::{self, ETCD, Settings};
+use super::reconfigure::{self, ETCD, Settings, encryption};
 use super::{drain, kubelet};
 use crate::config::Endpoint;
 use crate::engine::schedule::Playbook;
@@ -47,6 +47,8 @@ pub(super) const STEPS: &[Definition] = &[
 
 /// Marks a host that has a whole copy of its old layout.
 const SAVED: &str = "kubespray-saved";
+/// Marks a host that has moved, and may still have Kubespray's files.
+const LEFTOVERS: &str = "kubespray-leftovers";
 /// Above the sum of the scripts' own waits.
 const LIMIT: Duration = Duration::from_secs(45 * 60);
 
@@ -92,7 +94,7 @@ pub(super) fn is_unmoved(facts: &Facts) -> bool {
 
 /// Whether the host's member of etcd is to become a static pod, or has begun to.
 pub(super) fn moves_etcd(context: &Context) -> bool {
-    context.facts.owes(ETCD_UNIT) && context.config.has_own_etcd()
+    is_unmoved(context.facts) && context.facts.owes(ETCD_UNIT) && context.config.has_own_etcd()
 }
 
 /// Refuses `what`, which only hosts in boot's layout can take.
@@ -201,8 +203,9 @@ fn move_etcd(context: &Context) -> Result<Vec<Resource>> {
 
 fn retire(context: &Context) -> Result<Vec<Resource>> {
     let summary = "stop Kubespray's renewal timer and nginx-proxy, where it has them, and set its files aside";
+    let is_due = is_unmoved(context.facts) || context.facts.owes(LEFTOVERS);
     Ok(Vec::from_iter(
-        is_unmoved(context.facts).then(|| action(summary, "boot_retire_layout")),
+        is_due.then(|| action(summary, "boot_retire_layout")),
     ))
 }
 
@@ -211,7 +214,11 @@ fn restore(context: &Context) -> Result<Vec<Resource>> {
     if !(is_unmoved(facts) && facts.owes(SAVED) && facts.owes(DRAINED)) {
         return Ok(Vec::new());
     }
-    let back = action("put Kubespray's layout back", "boot_restore_layout");
+    let keys = encryption::path(&Settings::wanted(context).cluster).unwrap_or_default();
+    let back = action(
+        "put Kubespray's layout back",
+        &format!("boot_restore_layout {}", quote(keys)),
+    );
     Ok([back]
         .into_iter()
         .chain(drain::uncordon(context)?)

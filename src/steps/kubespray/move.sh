@@ -9,7 +9,7 @@ boot_pods="kube-apiserver kube-controller-manager kube-scheduler"
 # The files that the move changes without boot_claim, apart from the static pods.
 boot_unclaimed() {
     for name in admin super-admin kubelet; do echo /etc/kubernetes/$name.conf; done
-    echo "$boot_kubelet_files $boot_state/node.json $boot_state/sealed.sums"
+    echo "$boot_state/node.json $boot_state/sealed.sums"
 }
 
 # Every other file that a later step replaces is kept by boot_claim, so the list of those is enough.
@@ -24,8 +24,8 @@ boot_save_layout() {
     : | boot_write "$boot_state/pending/kubespray-saved" 600
 }
 
-# boot_keep_lines UNIT PATTERN: for kube_reserved and the kubelet's hardening, Kubespray's units have
-# lines that boot's lack.
+# boot_keep_lines UNIT PATTERN: Kubespray's units have lines that boot's lack, for kube_reserved, the
+# kubelet's hardening, and the limits that containers inherit.
 boot_keep_lines() {
     unit=/etc/systemd/system/$1.service
     ! grep -qsxF "$unit" "$boot_state/files" && lines=$(grep -sE "^($2)=" "$unit") || return 0
@@ -41,7 +41,7 @@ boot_write_kubelet_files() (
     trap 'rm -f "$config"' EXIT
     boot_staged_phase /var/lib/kubelet kubelet-start --config "$config"
     boot_keep_lines kubelet 'ExecStartPre|IPAddressAllow|IPAddressDeny'
-    boot_keep_lines containerd Slice
+    boot_keep_lines containerd 'Slice|Limit[A-Z]+'
 )
 
 boot_is_healthy() { boot_etcd /health -m 8 2>/dev/null | grep -q '"health":"true"'; }
@@ -62,8 +62,14 @@ boot_move_etcd() (
     trap 'rm -f "$config"' EXIT
     # On any other folder, the pod would start a second, empty cluster.
     data=$(sed -n 's/^ETCD_DATA_DIR=//p' /etc/etcd.env | tr -d "\"'")
-    [ -d "$1/member" ] && [ "$(readlink -f "$1")" = "$(readlink -f "$data")" ] ||
+    if [ ! -d "$1/member" ] || [ "$(readlink -f "$1")" != "$(readlink -f "$data")" ]; then
         boot_fail "etcd.service keeps its data in $data, and the pod would look in $1" "correct etcd.local.dataDir in cluster.toml"
+    fi
+    # A later minor version would change the data, and leave no way back.
+    now=$(boot_etcd /version -m 8 | sed -n 's/.*"etcdserver":"\([0-9]*\.[0-9]*\).*/\1/p')
+    new=$(kubeadm config images list --config "$config" | sed -n 's|.*/etcd:v\?\([0-9]*\.[0-9]*\).*|\1|p')
+    [ -z "$new" ] || [ "$new" = "${now:-$new}" ] ||
+        boot_fail "etcd.service runs $now, and the pod would run $new" "keep it at $now with etcd.local.imageTag until every host has moved"
     for name in etcd-server etcd-peer etcd-healthcheck-client apiserver-etcd-client; do
         boot_staged_phase /etc/kubernetes/pki certs $name --config "$config"
     done
@@ -80,18 +86,41 @@ boot_move_etcd() (
 # Going back restarts this member of etcd, which the others must be able to do without.
 boot_require_spare() {
     [ -e "$boot_manifests/etcd.yaml" ] && boot_is_healthy || return 0
-    for other in $(boot_etcd /v3/cluster/member/list -m 8 -d '{}' | grep -o 'https://[^"]*:2379'); do
+    others=$(boot_etcd /v3/cluster/member/list -m 8 -d '{}' | grep -o 'https://[^"]*:2379') ||
+        boot_fail "cannot list etcd's members, so this host stays as it is" "run the same command again"
+    for other in $others; do
+        # shellcheck disable=SC2034 # boot_etcd reads it.
         (etcd_url=$other && boot_is_healthy) ||
             boot_fail "etcd's member at $other is down, so this host stays as it is" "mend that member, then run the same command again"
     done
 }
 
+# The unit needs neither the kubelet nor the runtime, so it comes back before they do.
+boot_restore_etcd() {
+    pids=$(boot_pids etcd)
+    systemctl enable --quiet etcd
+    rm -f "$boot_manifests/etcd.yaml"
+    # shellcheck disable=SC2016,SC2086 # One argument for each process.
+    [ -z "$pids" ] || timeout 30 sh -c 'sleep 1; kill "$@"; for pid; do while [ -e "/proc/$pid" ]; do sleep 0.3; done; done' sh $pids ||
+        kill -KILL $pids || true
+    systemctl reset-failed etcd 2>/dev/null || true
+    systemctl start --no-block etcd
+    boot_await_member
+}
+
+# boot_restore_layout KEYS: the API server's encryption keys stay, since it may have written with a new one.
 boot_restore_layout() {
-    boot_require_spare
     echo "@activity putting Kubespray's layout back"
+    if [ -e "$boot_state/pending/kubespray-etcd" ]; then
+        boot_require_spare
+        boot_restore_etcd
+    fi
     had_runtime=$(boot_digest_of_runtime)
-    { grep -vxFf "$boot_saved/claimed" "$boot_state/files" || true; } >"$boot_run/claimed"
-    while IFS= read -r path; do boot_release "$path"; done <"$boot_run/claimed"
+    { grep -vxF -f "$boot_saved/claimed" -e "$1" "$boot_state/files" || true; } >"$boot_run/claimed"
+    while IFS= read -r path; do
+        # Until its own manifest is back, the API server needs etcd's CA at kubeadm's path.
+        case $path in /etc/kubernetes/pki/etcd/*) ;; *) boot_release "$path" ;; esac
+    done <"$boot_run/claimed"
     # shellcheck disable=SC2046 # One argument for each file.
     boot_put_back "$boot_saved" $(boot_unclaimed)
     rm -rf --one-file-system "$boot_state/installed" "$boot_state/sealed" "$boot_run/rollback" "$boot_run"/restart/*
@@ -102,16 +131,7 @@ boot_restore_layout() {
     fi
     boot_restart restart kubelet
     boot_await_kubelet
-    if [ -e "$boot_state/pending/kubespray-etcd" ]; then
-        pids=$(boot_pids etcd)
-        systemctl enable --quiet etcd
-        rm -f "$boot_manifests/etcd.yaml"
-        # shellcheck disable=SC2086 # One argument for each process.
-        [ -z "$pids" ] || timeout 120 sh -c 'for pid; do while [ -e "/proc/$pid" ]; do sleep 0.3; done; done' sh $pids
-        systemctl reset-failed etcd 2>/dev/null || true
-        systemctl start --no-block etcd
-        boot_await_member
-    fi
+    # shellcheck disable=SC2034 # boot_replace reads it.
     forced=
     for pod in $boot_pods; do
         [ ! -e "$boot_manifests/$pod.yaml" ] || boot_replace "$pod" '' boot_put_back "$boot_saved" "$boot_manifests/$pod.yaml"
@@ -135,7 +155,7 @@ boot_set_aside() {
 
 # Prints the programs that are connected to the balancer which the kubelet used to use.
 boot_proxy_users() {
-    port=$(sed -n 's/^ *server: .*:\([0-9]*\)$/\1/p' "$boot_saved/etc/kubernetes/kubelet.conf")
+    port=$(sed -n 's/^ *server: .*:\([0-9]*\)$/\1/p' "$boot_saved/etc/kubernetes/kubelet.conf" 2>/dev/null || true)
     ss -Htnp state established "( dst 127.0.0.1 or dst [::1] ) and dport = :${port:-6443}" |
         sed 's/.*users:(("\([^"]*\)".*/\1/' | sort -u | xargs
 }
@@ -151,6 +171,10 @@ boot_retire_proxy() {
 }
 
 boot_retire_layout() {
+    # From here on there is no way back, so no run may try one.
+    : | boot_write "$boot_state/pending/kubespray-leftovers" 600
+    rm -f "$boot_state/pending/kubespray"
+    sync -d "$boot_state/pending"
     units=/etc/systemd/system
     [ ! -e $units/k8s-certs-renew.timer ] || systemctl disable --now --quiet k8s-certs-renew.timer
     boot_set_aside $units/k8s-certs-renew.timer $units/k8s-certs-renew.service \
@@ -162,6 +186,6 @@ boot_retire_layout() {
     for proxy in "$boot_manifests/nginx-proxy.yml" "$boot_manifests/haproxy.yml"; do
         [ ! -e "$proxy" ] || boot_retire_proxy "$proxy"
     done
-    rm -f "$boot_state/pending/kubespray-saved" "$boot_state/pending/kubespray-etcd" "$boot_state/pending/kubespray"
     rm -rf --one-file-system "$boot_saved"
+    for mark in saved etcd leftovers; do rm -f "$boot_state/pending/kubespray-$mark"; done
 }

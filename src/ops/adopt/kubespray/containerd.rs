@@ -16,22 +16,33 @@ const RUNTIMES: &str = "/plugins/io.containerd.cri.v1.runtime/containerd/runtime
 
 /// The table, and the files that it names. Preflight refuses a node that would lose something else.
 pub(super) async fn plan(
-    member: &Member,
+    members: &[Member],
     report: &mut Report,
 ) -> Result<(Option<Table>, BTreeMap<String, FoundFile>)> {
-    let layout = &member.visit.layout;
+    let (member, layout) = (&members[0], &members[0].visit.layout);
     let is_containerd = layout
         .cri_socket()
         .is_some_and(|own| own.ends_with("/containerd.sock"));
     let Some(found) = layout.kubespray.as_ref().filter(|_| is_containerd) else {
         return Ok((None, BTreeMap::new()));
     };
-    report.note("boot's containerd replaces Kubespray's, and keeps its images; for new nodes, state any mirrors in [registries] and any proxy in [proxy]");
+    report.note("boot's containerd replaces Kubespray's, and keeps its images; new nodes get mirrors from [registries], a proxy from [proxy], and its unit's limits only from a drop-in in [[files]]");
     if found.containerd["version"] != 3 {
         report.note("the nodes' config.toml is of containerd 1, so copy your own settings into [containerd.config]");
         return Ok((Some(Table::new()), BTreeMap::new()));
     }
     let table = carried(&found.containerd, &found.containerd_defaults);
+    let differs = |other: &&Member| {
+        let theirs = other.visit.layout.kubespray.as_ref();
+        theirs
+            .is_some_and(|theirs| carried(&theirs.containerd, &theirs.containerd_defaults) != table)
+    };
+    for other in members.iter().filter(differs) {
+        report.note(format!(
+            "{}'s config.toml has other settings than {}'s, which the move gives to every node; add what it needs to [containerd.config]",
+            other.name(), member.name()
+        ));
+    }
     let runtimes = found
         .containerd
         .pointer(RUNTIMES)

@@ -12,7 +12,7 @@ use super::survey::{Member, Survey};
 use crate::config::{Endpoint, Table};
 use crate::error::Result;
 use crate::host::kubespray::with_kubeadms_paths;
-use crate::host::layout::FoundFile;
+use crate::host::layout::{self, FoundFile};
 use crate::kube::text;
 use crate::pki::Store;
 use crate::steps::kubespray::{AsFound, is_loopback};
@@ -69,7 +69,7 @@ impl Move {
             );
         }
         let etcd_ca = etcd::plan(members, cluster, report).await?;
-        let (containerd, files) = containerd::plan(&members[0], report).await?;
+        let (containerd, files) = containerd::plan(members, report).await?;
         note_owners(survey, report).await?;
         Ok(Self {
             published,
@@ -91,6 +91,16 @@ impl Move {
 
 fn server(member: &Member) -> Option<Endpoint> {
     member.visit.layout.kubespray.as_ref()?.server.parse().ok()
+}
+
+/// The folder of `kubeadm_patches`, if it holds any. It is boot's own too, so they go on applying.
+pub(super) async fn patches(plane: &Member) -> Result<Option<&'static str>> {
+    const FOLDER: &str = "/etc/kubernetes/patches";
+    if plane.visit.layout.kubespray.is_none() {
+        return Ok(None);
+    }
+    let files = layout::read_files(&plane.visit.remote, &[FOLDER.to_owned()]).await?;
+    Ok((!files.is_empty()).then_some(FOLDER))
 }
 
 /// The kubelet settings that every node has. The ConfigMap holds few of them.

@@ -1,6 +1,7 @@
 //! The scheduler's safety rules, on the real playbooks, simulated hosts and a paused clock.
 //! `tests/guards/run` takes each rule's guard away, to show that its test then fails.
 
+mod scale;
 mod world;
 
 use std::time::Duration;
@@ -231,6 +232,21 @@ async fn a_change_that_breaks_one_host_reaches_no_other() {
     world.run().await.unwrap();
     assert_eq!(ends(&world), "failed stopped stopped stopped stopped");
     assert_eq!(world.state().steps_run, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_failure_runs_only_on_the_host_whose_step_failed() {
+    const WAY_BACK: &str = "kubespray.restore";
+    for (blocked, left) in [(false, [true, true]), (true, [false, true])] {
+        let world = upgrading_workers(2);
+        for machine in &mut world.state().machines[1..] {
+            machine.work.insert(WAY_BACK.to_owned(), Impact::Drain);
+        }
+        world.state().machines[1].blocked = blocked;
+        world.run().await.unwrap();
+        let has_it = |at: usize| world.state().machines[at].work.contains_key(WAY_BACK);
+        assert_eq!([1, 2].map(has_it), left);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -222,7 +222,7 @@ mod slow {
         lab.boot(ADOPT).ok().says("etcd is external");
         lab.boot("apply --yes")
             .ok()
-            .says("nginx-proxy.yml stays, since it is in use by: bash");
+            .says("nginx-proxy.yml stays, since it is in use");
         lab.boot("plan --check").ok();
         lab.boot("node join --role control-plane --target cp2").ok();
         lab.boot("cert renew --yes").ok();

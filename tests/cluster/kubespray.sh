@@ -62,6 +62,7 @@ featureGates: {KubeletInUserNamespace: true}
 imageGCHighThresholdPercent: 100
 maxPods: 77
 protectKernelDefaults: true
+rotateCertificates: true
 staticPodPath: /etc/kubernetes/manifests
 CONF
     sysctl -q vm.overcommit_memory=1 vm.panic_on_oom=0 kernel.panic=10 kernel.panic_on_oops=1 \

@@ -111,7 +111,12 @@ pub(super) fn shared_kubelet(members: &[Member]) -> Value {
         .and_then(Value::as_object)
         .cloned()
         .unwrap_or_default();
-    shared.retain(|key, value| all().all(|other| other[key] == *value));
+    // In a cluster of one node, its own address would otherwise pass for everyone's.
+    let is_own = |value: &Value| {
+        let address = value.as_str().and_then(|text| text.parse().ok());
+        address.is_some_and(|own| members[0].visit.facts.address(own).is_some())
+    };
+    shared.retain(|key, value| !is_own(value) && all().all(|other| other[key] == *value));
     shared.into()
 }
 

@@ -32,8 +32,12 @@ boot_keeps_registries() {
 }
 
 # boot_keeps_setting KEY VALUE: wherever the CRI's tables set the key, or its plural, it is that value.
+# A folder that does not exist is no loss.
 boot_keeps_setting() {
-    boot_containerd_settings | tr -d '[]' | key=$1 value=$2 awk '
+    boot_containerd_settings | tr -d '[],' | key=$1 awk '
         $2 != "=" && NF { cri = /cri/ }
-        cri && ($1 == ENVIRON["key"] || $1 == ENVIRON["key"] "s") && NF > 2 && $3 != ENVIRON["value"] { exit 1 }'
+        cri && ($1 == ENVIRON["key"] || $1 == ENVIRON["key"] "s") { for (i = 3; i <= NF; i++) print $i }' |
+        while IFS= read -r own; do
+            case $own in "$2") ;; /*) [ ! -e "$own" ] || exit 1 ;; *) exit 1 ;; esac
+        done
 }

@@ -54,8 +54,8 @@ boot_await_member() {
     done
 }
 
-# boot_move_etcd FOLDER, with kubeadm's configuration on stdin. The pod comes before the unit goes, so
-# a power cut leaves one of them to start. They cannot both run, since they need the same ports.
+# boot_move_etcd FOLDER, with kubeadm's configuration on stdin. The unit stays enabled until the pod has its
+# manifest, so a power cut leaves one of them to start. They cannot both run, since they need the same ports.
 boot_move_etcd() (
     config=$boot_run/kubeadm.yaml
     boot_write "$config" 600
@@ -73,11 +73,12 @@ boot_move_etcd() (
     for name in etcd-server etcd-peer etcd-healthcheck-client apiserver-etcd-client; do
         boot_staged_phase /etc/kubernetes/pki certs $name --config "$config"
     done
+    echo "@activity stopping etcd.service"
+    systemctl stop etcd
     : >"$boot_run/stamp"
     boot_staged_phase "$boot_manifests" etcd local --config "$config"
     sync -d "$boot_manifests"
-    echo "@activity stopping etcd.service"
-    systemctl disable --now --quiet etcd
+    systemctl disable --quiet etcd
     boot_await etcd "$boot_run/stamp"
     boot_await_member
     boot_await kube-apiserver

@@ -127,6 +127,11 @@ fn download(context: &Context, artifact: Artifact, path: &'static str) -> Downlo
     }
 }
 
+/// A line of shell that leaves the marker of `work`.
+fn mark(work: &str) -> String {
+    format!(": | boot_write {} 600\n", pending(work))
+}
+
 /// The marker of work that must still succeed once; see `Facts::owes`.
 fn pending(work: &str) -> String {
     format!("/var/lib/boot/pending/{work}")

@@ -150,7 +150,7 @@ fn local(units: &[Unit], cluster: &Value, report: &mut Report) -> Result<Value, 
     }
     let mut local = json!({ "dataDir": value(first, "DATA_DIR"), "extraArgs": flags });
     report.note("etcd moves into static pods, with the same data, members and CA");
-    // Another minor version would change the data, and leave no way back.
+    // A later minor version would change the data and leave no way back, and an earlier patch would lose fixes.
     let minor = text(cluster, "/kubernetesVersion")
         .split('.')
         .nth(1)
@@ -158,10 +158,14 @@ fn local(units: &[Unit], cluster: &Value, report: &mut Report) -> Result<Value, 
     let kubeadms = minor
         .map(|minor| release::row(minor).etcd)
         .unwrap_or_default();
-    if !kubeadms.starts_with(&format!("{}.{}.", version.major, version.minor)) {
+    let kubeadms = kubeadms
+        .split('-')
+        .next()
+        .and_then(|own| own.parse::<Version>().ok());
+    if kubeadms.is_none_or(|own| own.minor != version.minor || own < *version) {
         local["imageTag"] = json!(format!("{version}-0"));
         report.note(format!(
-            "etcd.local.imageTag keeps etcd at {version}; remove it after the move to get kubeadm's"
+            "etcd.local.imageTag keeps etcd at {version}; after the move, remove it to have upgrades bring kubeadm's"
         ));
     }
     Ok(local)
@@ -195,7 +199,7 @@ mod tests {
     ) -> Result<Value, &'static str> {
         let (all, version) = (
             [variables(1, &[]), variables(2, second)],
-            Version::new(3, 5, 26),
+            Version::new(3, 5, 16),
         );
         let unit = |host: u8| Unit {
             address: [10, 0, 0, host].into(),
@@ -220,7 +224,7 @@ mod tests {
         );
         assert_eq!(
             planned("v1.34.3", &[1, 2], &[]).unwrap()["imageTag"],
-            "3.5.26-0"
+            "3.5.16-0"
         );
         let differing = planned("v1.33.4", &[1, 2], &[("ELECTION_TIMEOUT", "1000")]);
         assert_eq!(differing.unwrap()["extraArgs"], json!([]));

@@ -236,6 +236,16 @@ impl View {
         self.peers.iter().any(|peer| peer.facts.is_rotating())
     }
 
+    /// None while there is no API to ask.
+    pub(crate) fn all_nodes(&self) -> impl Iterator<Item = (&String, &core::Node)> {
+        self.nodes.iter().flat_map(|nodes| nodes.iter())
+    }
+
+    /// The host of this Node, if the run has looked at it.
+    pub(crate) fn peer_named(&self, name: &str) -> Option<&Arc<Peer>> {
+        self.peers.iter().find(|peer| peer.node.name == name)
+    }
+
     /// The records of the control planes that have joined.
     pub fn member_planes(&self) -> impl Iterator<Item = &Record> {
         let members = self.peers.iter().filter(|peer| peer.facts.is_member());
@@ -251,6 +261,25 @@ impl Context<'_> {
             .record
             .as_ref()
             .filter(|_| self.facts.is_member())
+    }
+
+    /// For a host that joins, or is adopted.
+    pub(crate) fn new_record(
+        &self,
+        kubernetes: semver::Version,
+        applied: Vec<serde_json::Value>,
+    ) -> Record {
+        Record {
+            format: Record::FORMAT,
+            cluster_id: self.cluster.id.clone(),
+            cluster_name: self.config.name.clone(),
+            endpoint: self.cluster.endpoint.to_string(),
+            name: self.node.name.clone(),
+            control_plane: self.is_control_plane(),
+            addresses: self.node.addresses(),
+            kubernetes,
+            applied,
+        }
     }
 
     pub fn is_control_plane(&self) -> bool {

@@ -33,6 +33,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use tokens::JoinTokens;
 pub use watch::is_ready;
+pub(crate) use watch::{kubelet_version, node_info};
 
 use self::run::{Call, Place};
 use self::servers::Servers;

@@ -5,8 +5,9 @@ use std::process::Stdio;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeSystemInfo};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::WatchEvent;
+use semver::Version;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 use tokio::sync::watch;
@@ -180,6 +181,21 @@ impl Kube {
 fn ready(node: &Node) -> Option<&NodeCondition> {
     let conditions = node.status.as_ref()?.conditions.as_ref()?;
     conditions.iter().find(|found| found.type_ == "Ready")
+}
+
+/// What the kubelet reports of its host.
+pub(crate) fn node_info(node: &Node) -> Option<&NodeSystemInfo> {
+    node.status.as_ref()?.node_info.as_ref()
+}
+
+/// Without any suffix of a vendor's.
+pub(crate) fn kubelet_version(node: &Node) -> Option<Version> {
+    let version: Version = node_info(node)?
+        .kubelet_version
+        .strip_prefix('v')?
+        .parse()
+        .ok()?;
+    Some(Version::new(version.major, version.minor, version.patch))
 }
 
 pub fn is_ready(node: &Node) -> bool {

@@ -160,7 +160,7 @@ async fn remove(kube: &Kube, selector: &str, test: impl Fn(&Value) -> bool) -> R
 
 /// The API, and the administrator's kubeconfig for its address. The fleet keeps the link open.
 async fn connect(env: &Env, config: &Config) -> Result<(Kube, Kubeconfig, Fleet)> {
-    let fleet = Fleet::survey(env, config, &env.access(config, true), &[], false).await?;
+    let fleet = Fleet::control_planes_only(env, config).await?;
     if let Some(path) = &config.kubeconfig {
         let admin = hosted_plane::load(path)?;
         return Ok((Kube::local(path), admin, fleet));

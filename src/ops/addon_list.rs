@@ -29,7 +29,7 @@ pub async fn list(env: &Env, config: &Config) -> Result<Vec<Row>> {
         pinned: &cluster.lock.addons,
         kubelet_ca: None,
     })?;
-    let fleet = Fleet::survey(env, config, &env.access(config, true), &[], false).await?;
+    let fleet = Fleet::control_planes_only(env, config).await?;
     let api = view::api(config, &fleet);
     let applied = if api.is_up() {
         Some(addons::applied(&api.kube().await?).await?)

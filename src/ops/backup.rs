@@ -51,7 +51,7 @@ pub async fn backup(
         Age::Encrypt(recipients).bytes(&[]).await?;
     }
 
-    let fleet = Fleet::survey(env, config, &env.access(config, true), &[], false).await?;
+    let fleet = Fleet::control_planes_only(env, config).await?;
     let file = plain.as_ref().unwrap_or(staged.as_file());
     let about = async { etcd::save(&env.folder, &source(env, &fleet).await?, file).await }.await;
     fleet.close().await;

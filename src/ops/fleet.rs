@@ -60,6 +60,11 @@ pub struct Fleet {
 }
 
 impl Fleet {
+    /// For a command that only asks the control planes, and takes no lock.
+    pub(super) async fn control_planes_only(env: &Env, config: &Config) -> Result<Self> {
+        Self::survey(env, config, &env.access(config, true), &[], false).await
+    }
+
     /// `selected` indexes `config.hosts`. A run that is `changing` hosts takes their locks.
     pub async fn survey(
         env: &Env,

@@ -196,11 +196,11 @@ fn missing_control_plane(run: &Run, fleet: &Fleet) -> Option<String> {
 
 fn unlisted(run: &Run, role: Role) -> Option<String> {
     let view = run.view();
-    let nodes = view.nodes.iter().flat_map(|nodes| nodes.iter());
+    let nodes = view.all_nodes();
     let mut names = nodes
         .filter(|(_, node)| registered::role(node) == role)
         .map(|(name, _)| name);
-    let name = names.find(|name| !view.peers.iter().any(|peer| peer.node.name == **name))?;
+    let name = names.find(|name| view.peer_named(name).is_none())?;
     Some(format!("no host in cluster.toml is the node {name}"))
 }
 

@@ -22,7 +22,7 @@ pub async fn admin(env: &Env, config: &Config) -> Result<String> {
         return Ok(text);
     }
     let cluster = resolve::offline(&env.folder, config)?;
-    let fleet = Fleet::survey(env, config, &env.access(config, true), &[], false).await?;
+    let fleet = Fleet::control_planes_only(env, config).await?;
     let Some((plane, _)) = fleet.members().first().copied() else {
         let causes = fleet.control_planes.iter().filter_map(|plane| {
             Some(format!(

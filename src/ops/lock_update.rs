@@ -19,7 +19,7 @@ pub async fn update(env: &Env, config: &Config, dry_run: bool) -> Result<Vec<[St
     };
     let mut kubernetes = cluster.versions.kubernetes.clone();
     if config.kubernetes.patch.is_none() && config.kubeconfig.is_none() {
-        let fleet = Fleet::survey(env, config, &env.access(config, true), &[], false).await?;
+        let fleet = Fleet::control_planes_only(env, config).await?;
         let mut planes = fleet.control_planes.iter();
         let Some((machine, found)) =
             planes.find_map(|plane| Some((&plane.machine, plane.found.as_ref().ok()?)))

@@ -20,13 +20,8 @@ pub(super) fn skips(source: &Source) -> bool {
 /// Takes the user's steps out of `playbook`, says what the plan will lack, and refuses whatever
 /// else would run a program or show a file from outside the folder.
 pub(super) fn restrict(env: &Env, config: &Config, playbook: &mut Playbook) -> Result<()> {
-    let files = config.files.iter().map(|file| (&file.path, &file.source));
-    let logins = config
-        .registries
-        .iter()
-        .filter_map(|(name, own)| Some((name, own.password.as_ref()?)));
     let mut unchecked = Vec::new();
-    for (name, source) in files.chain(logins) {
+    for (name, source) in super::sources::all(config) {
         match source {
             _ if skips(source) => unchecked.push(name.clone()),
             Source::File(path) => require_inside(env, path)?,

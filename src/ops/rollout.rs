@@ -178,7 +178,7 @@ impl<'a> Rollout<'a> {
         }
         let (view, hosts) = (self.run.view(), &self.run.cluster.config.hosts);
         let names = view.nodes.iter().flat_map(|nodes| nodes.keys());
-        let unlisted = names.filter(|name| !view.peers.iter().any(|peer| peer.node.name == **name));
+        let unlisted = names.filter(|name| view.peer_named(name).is_none());
         let unlisted: Vec<&str> = unlisted.map(String::as_str).collect();
         // Only a host that answered can tell its node's name.
         if view.peers.len() == hosts.len() && !unlisted.is_empty() {

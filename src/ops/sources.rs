@@ -22,12 +22,17 @@ pub fn is_in_cluster(source: &Source) -> bool {
     matches!(source, Source::Secret(key) | Source::ConfigMap(key) if key.kubeconfig.is_none())
 }
 
-/// For a run in which this cluster's API is down.
-pub fn warn_of_unread(env: &Env, config: &Config) {
+/// Every source in `cluster.toml`, after the file or registry that it is for.
+pub(super) fn all(config: &Config) -> impl Iterator<Item = (&String, &Source)> {
     let files = config.files.iter().map(|file| (&file.path, &file.source));
     let passwords = (config.registries.iter())
         .filter_map(|(name, registry)| Some((name, registry.password.as_ref()?)));
-    for (name, _) in (files.chain(passwords)).filter(|(_, source)| is_in_cluster(source)) {
+    files.chain(passwords)
+}
+
+/// For a run in which this cluster's API is down.
+pub fn warn_of_unread(env: &Env, config: &Config) {
+    for (name, _) in all(config).filter(|(_, source)| is_in_cluster(source)) {
         env.warn(
             format!("{name} is left as it is: its source is in this cluster, whose API is down"),
             Some("run `boot apply` once the API is back".to_owned()),

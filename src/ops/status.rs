@@ -19,7 +19,7 @@ use crate::error::{Cause, Error, Kind, Result};
 use crate::host::etcd::{self, Member};
 use crate::host::health::Health;
 use crate::host::{Facts, Remote, Script};
-use crate::kube::{Kube, is_ready};
+use crate::kube::{Kube, is_ready, node_info};
 use crate::pki::Store;
 
 const LOOKS_AT_ONCE: usize = 128;
@@ -286,8 +286,7 @@ fn add_node(row: &mut Row, node: &ApiNode) {
         row.state = if is_ready(node) { "Ready" } else { "NotReady" };
     }
     // A blank host has taken the name of a Node that is gone, and runs none of its programs.
-    let info = node.status.as_ref().and_then(|s| s.node_info.as_ref());
-    if let Some(info) = info.filter(|_| row.state != "not joined") {
+    if let Some(info) = node_info(node).filter(|_| row.state != "not joined") {
         row.kubelet = Some(info.kubelet_version.clone());
         row.runtime = Some(info.container_runtime_version.clone());
     }

@@ -6,7 +6,7 @@ use super::fleet::Fleet;
 use crate::config::Endpoint;
 use crate::engine::{Context, Run};
 use crate::error::{Error, Result};
-use crate::kube::items;
+use crate::kube::{items, kubelet_version};
 use crate::steps::balancer;
 use crate::steps::kubeadm::documents;
 use crate::steps::reconfigure::check_fixed;
@@ -62,17 +62,14 @@ pub fn check(run: &Run, fleet: &Fleet) -> Result<()> {
         }
     }
     let starting = view.member_planes().any(|r| r.kubernetes != *wanted);
-    for (name, node) in view.nodes.iter().flat_map(|nodes| nodes.iter()) {
-        let info = node.status.as_ref().and_then(|s| s.node_info.as_ref());
-        let version = info.and_then(|info| info.kubelet_version.strip_prefix('v'));
-        let version = version.and_then(|text| text.parse::<Version>().ok());
-        let Some(version) = version.map(|v| Version::new(v.major, v.minor, v.patch)) else {
+    for (name, node) in view.all_nodes() {
+        let Some(version) = kubelet_version(node) else {
             continue;
         };
         // Workers that --limit leaves out must not fall further behind.
         let left_behind = starting && version.minor + 1 < wanted.minor;
         // A kubelet that was upgraded by hand must not be "repaired" to the old version.
-        let ahead = version > *wanted && view.peers.iter().any(|peer| peer.node.name == *name);
+        let ahead = version > *wanted && view.peer_named(name).is_some();
         if left_behind || ahead {
             check_path(name, &version, wanted)?;
         }
@@ -102,7 +99,7 @@ fn check_move(context: &Context, before: &Endpoint, fleet: &Fleet) -> Result<()>
         });
     }
     let is_in_run = |name: &&String| {
-        let peer = view.peers.iter().find(|peer| peer.node.name == **name);
+        let peer = view.peer_named(name);
         peer.is_some_and(|peer| fleet.selected().any(|own| own.label() == peer.label))
     };
     let names = view.nodes.iter().flat_map(|nodes| nodes.keys());

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::kubeadm::documents;
 use super::kubespray::AsFound;
 use super::reconfigure::{SEAL, Settings, sealed_files};
-use super::{kubelet, labels, pending, upgrade};
+use super::{kubelet, labels, mark, upgrade};
 use crate::engine::{Act, Context, Definition, Machine, Resource};
 use crate::error::{Error, Result};
 use crate::host::{Facts, LockMode, Record, Script};
@@ -107,18 +107,7 @@ pub(crate) fn record<'a>(
     kubernetes: semver::Version,
     found: Option<AsFound>,
 ) -> Result<Act<'a>> {
-    let cluster = context.cluster;
-    let mut record = Record {
-        format: Record::FORMAT,
-        cluster_id: cluster.id.clone(),
-        cluster_name: context.config.name.clone(),
-        endpoint: cluster.endpoint.to_string(),
-        name: context.node.name.clone(),
-        control_plane: context.is_control_plane(),
-        addresses: context.node.addresses(),
-        kubernetes,
-        applied: Settings::wanted(context).documents(),
-    };
+    let mut record = context.new_record(kubernetes, Settings::wanted(context).documents());
     let patch = patch_marker(&sha256(&kubelet::patch_file(context).bytes));
     let mut marks = vec![ADOPTED, &patch];
     marks.extend(
@@ -126,15 +115,10 @@ pub(crate) fn record<'a>(
             .into_iter()
             .flat_map(|found| found.describe_in(&mut record)),
     );
-    let marks = Vec::from_iter(
-        marks
-            .iter()
-            .map(|name| format!(": | boot_write {} 600\n", pending(name))),
-    );
     let body = format!(
         "{SEAL}\nboot_keep_last_good {}\n{}{}",
         join(sealed_files(context)?),
-        marks.concat(),
+        String::from_iter(marks.into_iter().map(mark)),
         record.script()
     );
     let script = Script::new(format!("write {}", Record::PATH), body);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::kubelet::RENEW_DAYS;
 use super::reconfigure::{COMPONENTS, Part, Settings};
-use super::{kubelet, pending};
+use super::{kubelet, mark, pending};
 use crate::engine::{Action, BuiltinTask, Context, Definition, Impact, Problem, Resource, Session};
 use crate::error::{Error, Result};
 use crate::event::Change;
@@ -79,7 +79,6 @@ fn renew(context: &Context) -> Result<Vec<Resource>> {
     let (Some(due), Some(record)) = (Due::of(context), context.member()) else {
         return Ok(resources);
     };
-    let mark = |work: &str| format!(": | boot_write {} 600\n", pending(work));
     let summary = "mark the kubelet's serving certificate for renewal";
     let script = Script::line(mark(UNFINISHED).trim());
     resources.push(Action::new(summary, script).into());

@@ -37,9 +37,6 @@ boot_reread_certificates() {
     for pod; do
         # etcd reads its certificates for each connection, and restarting a healthy one may cost quorum.
         if [ "$pod" = etcd ] && boot_etcd /health -m 8 | grep -q '"health":"true"'; then continue; fi
-        echo "@activity restarting $pod"
-        # shellcheck disable=SC2046 # One argument for each process.
-        boot_retire "$pod" 0 $(boot_pids "$pod")
-        boot_await "$pod"
+        boot_restart_pod "$pod"
     done
 }

@@ -15,7 +15,7 @@ use crate::engine::{BuiltinTask, Context, DRAINED, Definition, Resource, Session
 use crate::error::{Error, Kind, Result};
 use crate::event::Change;
 use crate::host::{Script, etcd};
-use crate::kube::{Kube, is_ready};
+use crate::kube::{Kube, is_ready, node_info};
 use crate::wait;
 
 pub(super) const DRAIN: (&str, &str) = (
@@ -140,8 +140,7 @@ impl Uncordon {
         api::await_own(session).await?;
         let kube = session.run.api.kube().await?;
         let is_back = |node: &Node| {
-            let info = node.status.as_ref().and_then(|s| s.node_info.as_ref());
-            info.is_some_and(|info| {
+            node_info(node).is_some_and(|info| {
                 let version = info.kubelet_version.split(['-', '+']).next();
                 (self.version.is_none() || version == self.version.as_deref())
                     && info.boot_id == session.facts.boot_id

@@ -6,7 +6,7 @@ use time::OffsetDateTime;
 use crate::addons;
 use crate::config::{Config, Endpoint, Folder, Host, Lock, Role};
 use crate::engine::{Cluster, Context, Duties, Node, View};
-use crate::host::{Address, Facts, Record};
+use crate::host::{Address, Facts};
 use crate::pki::Store;
 use crate::release::Versions;
 
@@ -56,17 +56,8 @@ impl Fixture {
     }
 
     pub fn joined(mut self) -> Self {
-        self.facts.record = Some(Record {
-            format: Record::FORMAT,
-            cluster_id: self.cluster.id.clone(),
-            cluster_name: self.cluster.config.name.clone(),
-            endpoint: self.cluster.endpoint.to_string(),
-            name: self.node.name.clone(),
-            control_plane: self.host.role == Role::ControlPlane,
-            addresses: self.node.addresses(),
-            kubernetes: self.cluster.versions.kubernetes.clone(),
-            applied: Vec::new(),
-        });
+        let kubernetes = self.cluster.versions.kubernetes.clone();
+        self.facts.record = Some(self.context().new_record(kubernetes, Vec::new()));
         let containerd = self.cluster.versions.containerd.clone();
         self.facts.in_force.versions = [("containerd".to_owned(), containerd)].into();
         self.with_path("/etc/kubernetes/kubelet.conf")

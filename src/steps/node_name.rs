@@ -7,7 +7,7 @@ use crate::engine::{Action, BuiltinTask, Context, File, Resource, Session};
 use crate::error::Result;
 use crate::event::Change;
 use crate::host::Script;
-use crate::kube::is_ready;
+use crate::kube::{is_ready, node_info};
 use crate::template;
 
 /// A drop-in, since a change of the unit or of kubeadm's flags would restart every member's
@@ -25,8 +25,7 @@ pub(super) fn pin(context: &Context) -> Result<Vec<Resource>> {
     let renamed = facts.is_member() && !facts.hostname.eq_ignore_ascii_case(name);
     // A Node stays Ready for a while after a reboot, but shows the earlier boot.
     let reports = context.registered().is_some_and(|node| {
-        let info = node.status.as_ref().and_then(|own| own.node_info.as_ref());
-        is_ready(node) && info.is_some_and(|info| info.boot_id == facts.boot_id)
+        is_ready(node) && node_info(node).is_some_and(|info| info.boot_id == facts.boot_id)
     });
     resources.extend((renamed && !reports).then(|| Resource::task(TakeBack)));
     Ok(resources)

@@ -18,10 +18,7 @@ boot_load_keys() {
     sync -d "${2%/*}"
     boot_write "$1" 600
     sync -d "${1%/*}"
-    echo "@activity restarting kube-apiserver"
-    # shellcheck disable=SC2046 # One argument for each process.
-    boot_retire kube-apiserver 0 $(boot_pids kube-apiserver)
-    boot_await kube-apiserver
+    boot_restart_pod kube-apiserver
     rm -f "$2"
 }
 

@@ -10,7 +10,7 @@ use super::settings::{Settings, kubelet_beyond};
 use super::survey::Member;
 use crate::config::{Host, Role, Taint};
 use crate::host::layout::UNIT_FLAGS;
-use crate::kube::text;
+use crate::kube::{kubelet_version, text};
 use crate::ops::registered;
 use crate::steps::kubeadm::documents::role_taint;
 
@@ -113,16 +113,10 @@ pub(super) fn takes_pods(member: &Member) -> bool {
     !taints.any(|taint| *taint == role_taint())
 }
 
-fn kubelet_version(member: &Member) -> Option<Version> {
-    let info = member.node.status.as_ref()?.node_info.as_ref()?;
-    let version: Version = info.kubelet_version.strip_prefix('v')?.parse().ok()?;
-    Some(Version::new(version.major, version.minor, version.patch))
-}
-
 /// The version for the host's record. Packages often lag the control plane by a patch or two,
 /// which is no reason to drain a node.
 pub(super) fn version(member: &Member, cluster: &Version) -> Version {
-    let own = kubelet_version(member).filter(|own| own.minor < cluster.minor);
+    let own = kubelet_version(&member.node).filter(|own| own.minor < cluster.minor);
     own.unwrap_or_else(|| cluster.clone())
 }
 
@@ -206,7 +200,7 @@ fn obstacles(member: &Member, first: &Member, settings: &Settings) -> Vec<String
         found.push(format!("its kubelet has other flags than {}'s; move those of one node to KUBELET_EXTRA_ARGS in /etc/default/kubelet (with Kubespray, copy them there)", first.name()));
     }
     let own = version(member, cluster);
-    match kubelet_version(member) {
+    match kubelet_version(&member.node) {
         Some(kubelet) if kubelet > *cluster => found.push(format!("its kubelet, {kubelet}, is newer than the cluster; run `kubeadm upgrade apply v{kubelet}` first")),
         _ if own.minor + u64::from(!member.is_control_plane()) < cluster.minor => found.push(format!("its kubelet, {own}, is too far behind {cluster}; upgrade it first")),
         _ if layout.kubeadm.as_ref().is_none_or(|kubeadm| kubeadm.minor != own.minor) => found.push(format!("it lacks kubeadm 1.{}", own.minor)),

@@ -13,7 +13,7 @@ use crate::engine::{Access, Machine};
 use crate::error::{Error, Result};
 use crate::host::layout::Layout;
 use crate::host::{Facts, Remote};
-use crate::kube::Kube;
+use crate::kube::{Kube, node_info};
 use crate::ops::registered;
 use crate::steps::preflight::other_kubernetes;
 
@@ -146,11 +146,7 @@ fn connect(first: &Visit) -> Result<Kube> {
 
 /// Names and addresses may lead to another machine, but no two have one boot id.
 fn is_node(visit: &Visit, node: &Node) -> bool {
-    let info = node
-        .status
-        .as_ref()
-        .and_then(|status| status.node_info.as_ref());
-    info.is_some_and(|info| info.boot_id == visit.facts.boot_id)
+    node_info(node).is_some_and(|info| info.boot_id == visit.facts.boot_id)
 }
 
 /// Tries the Node's name and addresses with the login of `pattern`, in the form that it has first.

@@ -12,7 +12,7 @@ use crate::engine::{Cluster, Machine};
 use crate::error::{Error, Result};
 use crate::host::etcd::{self, Member};
 use crate::host::{Remote, Script};
-use crate::kube::{Kube, is_ready};
+use crate::kube::{Kube, is_ready, node_info};
 use crate::ops::fleet::{ControlPlane, Fleet, Found};
 use crate::ops::registered;
 use crate::shell::quote;
@@ -149,10 +149,7 @@ impl<'a> Departing<'a> {
 
     /// Whether this Node is its own, and not that of a host that has taken its name since.
     pub fn owns(&self, node: &Node) -> bool {
-        let info = node
-            .status
-            .as_ref()
-            .and_then(|status| status.node_info.as_ref());
+        let info = node_info(node);
         let is_anothers = |(_, found): &(&Arc<Machine>, Found)| {
             info.is_some_and(|info| info.machine_id != found.facts.machine_id)
                 && registered::address(node) != self.address

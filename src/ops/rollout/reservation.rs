@@ -86,20 +86,23 @@ impl<'a> Reservation<'a> {
             run.look_at_nodes().await?;
         }
         let view = run.view();
-        let is_ours = |name: &String| view.peers.iter().any(|peer| peer.node.name == *name);
-        let nodes = view.nodes.iter().flat_map(|nodes| nodes.iter());
+        let is_ours = |name: &String| view.peer_named(name).is_some();
+        let nodes = view.all_nodes();
         let drained = nodes.filter(|(name, node)| is_cordoned_by_boot(node) && !is_ours(name));
         Ok(drained.map(|(name, _)| name.clone()).collect())
     }
 
-    async fn pause_kured(&self) -> Result<bool> {
-        let paused = self
-            .run
+    async fn hold_kured(&self) -> Result<bool> {
+        self.run
             .api
             .kube()
             .await?
             .hold_reboots(KURED_LIFETIME)
-            .await?;
+            .await
+    }
+
+    async fn pause_kured(&self) -> Result<bool> {
+        let paused = self.hold_kured().await?;
         if paused {
             self.env.notice("paused kured");
         }
@@ -147,15 +150,7 @@ impl<'a> Reservation<'a> {
             sleep(KURED_RENEWAL).await;
             if self.kured_paused.get() == Some(&true) {
                 // The API pauses during an upgrade, and the lock outlasts several tries.
-                let _ = async {
-                    self.run
-                        .api
-                        .kube()
-                        .await?
-                        .hold_reboots(KURED_LIFETIME)
-                        .await
-                }
-                .await;
+                let _ = self.hold_kured().await;
             }
         }
     }

@@ -76,17 +76,7 @@ impl Attempt {
             check: check_patch(context),
             former_cas: crate::steps::rotation::note_former_cas(context),
             sealed: sealed_files(context)?,
-            record: Record {
-                format: Record::FORMAT,
-                cluster_id: cluster.id.clone(),
-                cluster_name: context.config.name.clone(),
-                endpoint: cluster.endpoint.to_string(),
-                name: context.node.name.clone(),
-                control_plane: context.is_control_plane(),
-                addresses: context.node.addresses(),
-                kubernetes: cluster.versions.kubernetes.clone(),
-                applied,
-            },
+            record: context.new_record(cluster.versions.kubernetes.clone(), applied),
             ignored,
             waivers,
             then_owed: [network::UNVERIFIED]
@@ -96,18 +86,8 @@ impl Attempt {
         })
     }
 
-    pub async fn run(
-        &self,
-        session: &Session<'_>,
-        verb: &str,
-        documents: &[Value],
-        flags: &[&str],
-    ) -> Result<()> {
-        self.run_after(session, "", verb, documents, flags).await
-    }
-
     /// `first` is shell for files that kubeadm needs, and that a later run clears with the attempt.
-    pub(super) async fn run_after(
+    pub(super) async fn run(
         &self,
         session: &Session<'_>,
         first: &str,

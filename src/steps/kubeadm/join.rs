@@ -104,7 +104,7 @@ impl BuiltinTask for Join {
         };
         let documents = [document];
         let joined = tokio::select! {
-            joined = self.attempt.run_after(session, &discovery.files, "join", &documents, &[]) => joined,
+            joined = self.attempt.run(session, &discovery.files, "join", &documents, &[]) => joined,
             never = hand_on => never,
         };
         if turn.is_some() && joined.as_ref().is_err_and(|error| error.kind == Kind::Link) {

@@ -83,7 +83,7 @@ impl BuiltinTask for Init {
         others_are_still_blank(session).await?;
         let documents = &self.0.record.applied;
         self.0
-            .run(session, "init", documents, &["--skip-token-print"])
+            .run(session, "", "init", documents, &["--skip-token-print"])
             .await?;
         session
             .run

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1 as core;
 
 use crate::engine::{Context, Peer, Problem};
-use crate::kube::is_ready;
+use crate::kube::{is_ready, node_info};
 
 const RENAME: &str = "give the host another `name` in cluster.toml";
 const NEW_MACHINE_ID: &str =
@@ -148,12 +148,7 @@ fn against_nodes(context: &Context, problems: &mut Vec<Problem>) {
             .iter()
             .any(|peer| peer.node.name == name && peer.label != context.host.label())
     };
-    for (name, node) in view
-        .nodes
-        .iter()
-        .flat_map(|nodes| nodes.iter())
-        .filter(|(name, _)| !seen(name))
-    {
+    for (name, node) in view.all_nodes().filter(|(name, _)| !seen(name)) {
         let same_machine = machine_id(node) == Some(&context.facts.machine_id);
         let mut addresses = node
             .status
@@ -178,7 +173,7 @@ fn against_nodes(context: &Context, problems: &mut Vec<Problem>) {
 }
 
 fn machine_id(node: &core::Node) -> Option<&String> {
-    Some(&node.status.as_ref()?.node_info.as_ref()?.machine_id)
+    Some(&node_info(node)?.machine_id)
 }
 
 /// A DNS name that is also short enough for the `kubernetes.io/hostname` label.

@@ -129,6 +129,14 @@ boot_await() {
     done
 }
 
+# boot_restart_pod NAME: for a static pod whose manifest stays as it is.
+boot_restart_pod() {
+    echo "@activity restarting $1"
+    # shellcheck disable=SC2046 # One argument for each process.
+    boot_retire "$1" 0 $(boot_pids "$1")
+    boot_await "$1"
+}
+
 # Waits until the kubelet has been healthy for a few seconds: bad settings often end it only then.
 boot_await_kubelet() {
     url=$(awk '$1 == "healthzPort:" { port = $2 } $1 == "healthzBindAddress:" { host = $2; gsub(/[\047"]/, "", host) }

@@ -13,7 +13,7 @@ use crate::host::{Keys, Record, Script, etcd};
 use crate::kube::{items, text};
 use crate::shell::{emit, join, quote};
 use crate::steps::kubeadm::documents::kubelet_in_full;
-use crate::steps::{balancer, pending};
+use crate::steps::{balancer, mark, pending};
 use crate::template::to_yaml;
 
 /// Above the sum of the script's own waits, so that it always gets to undo.
@@ -77,7 +77,7 @@ impl Reconfigure {
         // Its record will no longer show these changes, and it may yet be the one to publish them.
         let owed: String = (addons.iter())
             .filter(|_| context.is_control_plane() && !publish)
-            .map(|name| format!(": | boot_write {} 600\n", pending(name)))
+            .map(|name| mark(name))
             .collect();
         let data = match text(&wanted.cluster, "/etcd/local/dataDir") {
             "" => "/var/lib/etcd",

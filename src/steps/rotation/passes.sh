@@ -41,9 +41,6 @@ boot_restart_all() {
     boot_await_kubelet
     rm -f "$boot_run/restart/kubelet"
     for pod; do
-        echo "@activity restarting $pod"
-        # shellcheck disable=SC2046 # One argument for each process.
-        boot_retire "$pod" 0 $(boot_pids "$pod")
-        boot_await "$pod"
+        boot_restart_pod "$pod"
     done
 }

@@ -132,6 +132,7 @@ impl Sweep {
         (self.before)(lab);
         let served = "! grep -rqsaF /registry/ /var/lib/etcd || cat /etc/kubernetes/pki/ca.crt";
         let (mut ca, had_cluster) = (lab.sh("cp1", served), !acked.is_empty());
+        assert_eq!(had_cluster, !ca.is_empty(), "the client cannot write");
         println!("{}: {fault:?} on {victim}", self.name);
         let in_time = std::thread::scope(|scope| {
             let (running, stopped) = mpsc::channel::<()>();
@@ -197,8 +198,10 @@ impl Sweep {
 
 /// The name, if the API on `host` has acknowledged the object.
 fn write(lab: &Lab, host: &str, name: String) -> Option<String> {
-    let server = "--server https://$(hostname -I | cut -d ' ' -f 1):6443";
-    let create = format!("timeout 8 kubectl {server} create configmap {name}");
+    let create = format!(
+        "timeout 15 kubectl --server https://{}:6443 create configmap {name}",
+        lab.addr(host)
+    );
     (lab.try_sh(host, &create).code == Some(0)).then_some(name)
 }
 

@@ -14,7 +14,7 @@ IFS=, read -ra planes <<<"$2"
 IFS=, read -ra workers <<<"${3-}"
 first=${planes[0]}
 pods=10.244.0.0/16
-# shellcheck source=remote.sh
+# shellcheck source=tests/bench/remote.sh
 . "$here/remote.sh"
 address() { "${ssh[@]}" -G "$1" | sed -n 's/^hostname //p'; }
 setting() { sed -n "/^\[$1\]/,/^$/s/.*\b$2 = \"\([^\"]*\)\".*/\1/p" "$folder/cluster.toml"; }

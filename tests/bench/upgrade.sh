@@ -12,7 +12,7 @@ folder=$1 version=v$2
 IFS=, read -ra planes <<<"$3"
 IFS=, read -ra workers <<<"$4"
 first=${planes[0]}
-# shellcheck source=remote.sh
+# shellcheck source=tests/bench/remote.sh
 . "$(dirname "$(readlink -f "$0")")/remote.sh"
 
 # install HOST PROGRAM...

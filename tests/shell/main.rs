@@ -4,6 +4,7 @@
 mod curl;
 mod inotify;
 mod job;
+mod kubespray;
 mod preflight;
 mod probe;
 mod restore;

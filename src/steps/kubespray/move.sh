@@ -157,15 +157,18 @@ boot_set_aside() {
 # Prints the programs that are connected to the balancer which the kubelet used to use.
 boot_proxy_users() {
     port=$(sed -n 's/^ *server: .*:\([0-9]*\)$/\1/p' "$boot_saved/etc/kubernetes/kubelet.conf" 2>/dev/null || true)
-    ss -Htnp state established "( dst 127.0.0.1 or dst [::1] ) and dport = :${port:-6443}" |
-        sed 's/.*users:(("\([^"]*\)".*/\1/' | sort -u | xargs
+    sockets=$(ss -Htnp state established "( dst 127.0.0.1 or dst [::1] ) and dport = :${port:-6443}") || return
+    printf '%s\n' "$sockets" | sed 's/.*users:(("\([^"]*\)".*/\1/' | sort -u | xargs
 }
 
 # A pod network such as Cilium may have been told to use it, and would lose the API.
 boot_retire_proxy() {
     for _ in $(seq 30); do
-        users=$(boot_proxy_users)
-        [ -n "$users" ] || { boot_set_aside "$1" && return; }
+        users=$(boot_proxy_users) || boot_fail "cannot tell whether $1 is in use" "see that ss, of iproute2, runs on the host"
+        if [ -z "$users" ]; then
+            boot_set_aside "$1"
+            return
+        fi
         sleep 1
     done
     echo "@warning $1 stays, since it is in use by: $users; point that at boot's balancer, then delete the file"

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The images, in docker-registry's storage format, in a folder for each registry.
-# Layers are not compressed, which spares the cores that all hosts share.
+# To spare the cores that all hosts share, layers are not compressed, and Go programs use one thread
+# and collect garbage less often.
 # uses: conda runtime layers
 
 # shellcheck source=../lib/common.sh
@@ -31,7 +32,7 @@ image() {
   layers=$(for layer in libc "$@"; do blob "$store" "work/$layer.tar" layer.v1.tar; done | jq -s .)
   jq -c --argjson layers "$layers" '{
     architecture: "amd64", os: "linux",
-    config: (. + {Env: ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"]}),
+    config: (. + {Env: ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "GOMAXPROCS=1", "GOGC=300"]}),
     rootfs: {type: "layers", diff_ids: [$layers[].digest]}
   }' <<<"$config" >work/config
   blob "$store" work/config config.v1+json | jq --argjson layers "$layers" '{

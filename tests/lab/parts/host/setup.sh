@@ -19,6 +19,10 @@ printf '%s\n' 'LogLevel VERBOSE' 'HostKey /etc/ssh/ssh_host_ed25519_key' 'HostKe
 mkdir -p /etc/systemd/journald.conf.d
 printf '%s\n' '[Journal]' ReadKMsg=no Audit= RateLimitBurst=0 >/etc/systemd/journald.conf.d/lab.conf
 
+# As in the images: the kubelet and containerd must spare the cores that all hosts share.
+mkdir -p /etc/systemd/system.conf.d
+printf '%s\n' '[Manager]' 'DefaultEnvironment=GOMAXPROCS=1 GOGC=300' >/etc/systemd/system.conf.d/lab.conf
+
 : >/etc/machine-id
 rm -f /var/lib/dbus/machine-id
 

@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod curl;
+mod hasten;
 mod inotify;
 mod job;
 mod kubespray;

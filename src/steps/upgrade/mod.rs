@@ -7,7 +7,7 @@ use std::time::Duration;
 
 pub use super::drain::BLOCKED;
 use super::kubeadm::{FUNCTIONS, documents};
-use super::reconfigure::{Part, SEAL, Settings};
+use super::reconfigure::{COMPONENTS, Part, SEAL, Settings};
 use super::{cri, drain, kubelet, kubespray, pending, preflight};
 use crate::engine::{Action, Context, DRAINED, Definition, Impact, Resource, Step};
 use crate::error::Result;
@@ -55,6 +55,7 @@ const UPGRADE: Step = Step::new(
 pub const UNFINISHED: &str = DRAINED;
 /// Holds the new kubeadm until it is installed. `/var` may forbid running programs.
 pub(super) const STAGED: &str = "/usr/local/lib/boot-upgrade";
+const HASTEN: &str = include_str!("hasten.sh");
 const LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// Whether the host is a member that must be drained for new programs.
@@ -111,11 +112,16 @@ fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
         ..record.clone()
     };
     let generated = Part::all(context).into_iter().map(Part::generated);
+    let hasten = match record.control_plane {
+        true => format!("({COMPONENTS}\n{HASTEN}\nboot_hasten $$) &"),
+        false => String::new(),
+    };
     // Each upgrade leaves a copy of etcd's data under /etc/kubernetes/tmp, and nothing else removes it.
     let body = format!(
         "{SEAL}\n{FUNCTIONS}
         : | boot_write {marker} 600
         {patch}PATH={STAGED}:$PATH
+        {hasten}
         boot_logged {arguments}
         {certificates}
         eval \"$boot_send_cross_signed\"

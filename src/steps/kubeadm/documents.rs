@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 
 use crate::config::{Swap, Table, Taint, merge};
 use crate::engine::{Cluster, Context};
-use crate::host::PKI_FOLDER;
+use crate::host::{PKI_FOLDER, Record};
+use crate::kube::items;
 use crate::pki::Keyring;
+use crate::steps::reconfigure::Settings;
 use crate::steps::{cri, secrets};
 
 const KUBEADM: &str = "kubeadm.k8s.io/v1beta4";
@@ -88,7 +90,22 @@ pub fn cluster(context: &Context) -> Value {
             &Table::from_iter([("apiServer".to_owned(), flag)]),
         );
     }
+    // The controller manager makes some 130 requests before it runs a controller, which take five
+    // seconds after its default burst of 30. Its steady rate stays as it is.
+    let burst = json!({ "name": "kube-api-burst", "value": "200" });
+    if is_new_or_has(context, "/controllerManager/extraArgs", &burst) {
+        base["controllerManager"] = json!({ "extraArgs": [burst] });
+    }
     merged(base, &config.kubeadm.cluster)
+}
+
+/// For a default that is not worth restarting a cluster which began without it.
+fn is_new_or_has(context: &Context, list: &str, item: &Value) -> bool {
+    let known = Vec::from_iter(context.view.member_planes().chain(context.member()));
+    let has = |record: &&Record| items(&Settings::recorded(record).cluster, list).contains(item);
+    let is_being_adopted = context.facts.record.is_none() && context.facts.has_cluster_state();
+    let is_new = known.is_empty() && !is_being_adopted;
+    context.config.kubeconfig.is_none() && (is_new || known.iter().any(has))
 }
 
 pub fn kubelet(context: &Context) -> Value {
@@ -192,5 +209,46 @@ pub fn api_taint(taint: &Taint) -> core::Taint {
         value: taint.value.clone(),
         effect: taint.effect.clone(),
         ..core::Taint::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::engine::Peer;
+    use crate::steps::fixture::Fixture;
+
+    /// The controller manager's flags, given those that a running control plane has recorded.
+    fn flags(settings: &str, running: Option<&Value>) -> Value {
+        let mut fixture = Fixture::control_plane(settings);
+        if let Some(flags) = running {
+            let mut member = Fixture::control_plane("").joined();
+            let cluster = json!({ "controllerManager": { "extraArgs": flags } });
+            member.facts.record.as_mut().unwrap().applied = vec![json!({}), cluster];
+            fixture.view.peers.push(Arc::new(Peer {
+                label: "cp1".to_owned(),
+                node: member.node,
+                facts: Arc::new(member.facts),
+            }));
+        }
+        cluster(&fixture.context())["controllerManager"]["extraArgs"].clone()
+    }
+
+    #[test]
+    fn only_a_cluster_that_began_with_the_larger_burst_has_it() {
+        let burst = |value: &str| json!([{ "name": "kube-api-burst", "value": value }]);
+        assert_eq!(flags("", None), burst("200"));
+        assert_eq!(flags("", Some(&burst("200"))), burst("200"));
+        assert_eq!(flags("", Some(&json!([]))), Value::Null);
+        let own = "kubeadm.cluster.controllerManager.extraArgs.kube-api-burst = 50";
+        assert_eq!(flags(own, None), burst("50"));
+        assert_eq!(flags("", Some(&burst("50"))), Value::Null);
+        let adopted = Fixture::worker("").with_path("/etc/kubernetes/kubelet.conf");
+        assert_eq!(
+            cluster(&adopted.context())["controllerManager"],
+            Value::Null
+        );
     }
 }

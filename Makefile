@@ -3,7 +3,9 @@
 .PHONY: demo demo-down test test-all sweep bench lint lint-library setup
 
 SCRIPTS = $(shell git ls-files '*.sh' && git grep -lE '^\#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.rs' ':!*.md' ':!*.sh' ':!*.yaml' ':!templates')
-CLUSTER = cargo test --locked --test cluster -- --ignored --test-threads 1
+# How many lab tests run at once.
+LABS ?= 1
+CLUSTER = cargo test --locked --test cluster -- --ignored --test-threads $(LABS)
 
 demo: setup
 	cargo build --locked
@@ -16,11 +18,11 @@ test: lint
 	cargo test --locked
 	tests/lab/lab build
 	tests/ssh/run
-	$(CLUSTER) --skip slow::
+	$(CLUSTER) --skip slow:: --skip crash::
 
 test-all: test
 	tests/guards/run
-	$(CLUSTER) slow:: $(if $(LAB_CRIO),,--skip crio::) $(if $(LAB_CALICO),,--skip calico::)
+	SWEEP_ROUNDS=3 $(CLUSTER) slow:: $(if $(LAB_CRIO),,--skip crio::) $(if $(LAB_CALICO),,--skip calico::)
 
 sweep: setup
 	SWEEP_ROUNDS=4 $(CLUSTER) --nocapture crash::

@@ -4,45 +4,48 @@
 mod fault;
 mod sweep;
 
+use std::fs;
+
+use self::fault::Fault::*;
+use self::sweep::Sweep;
+use crate::adopt::build_by_script;
+use crate::lab::Lab;
+
+/// Three control planes and a worker, for a command that can run on them again and again.
+const RUNNING: Sweep = Sweep {
+    name: "",
+    hosts: "cp1 cp2 cp3 w1",
+    build: |lab| {
+        describe(lab, "cp1 cp2 cp3 w1");
+        lab.boot("apply").ok();
+    },
+    rewind: Some(|_| None),
+    before: |_| {},
+    command: "apply --yes",
+    faults: &[Kill, Link, Power, FullDisk],
+    victims: &["cp1", "cp2", "cp3", "w1"],
+    states: &[
+        "cp1 Ready healthy",
+        "cp2 Ready healthy",
+        "cp3 Ready healthy",
+        "w1 Ready -",
+    ],
+    loses_writes: false,
+    replaces_ca: false,
+};
+const PLANES: &[&str] = &["cp1", "cp2", "cp3"];
+const PAIR: &[&str] = &["cp1 Ready healthy", "w1 Ready -"];
+const WITH_DOWNLOADS: &[fault::Fault] = &[Kill, Link, Power, ShortDownload, FullDisk];
+
+fn describe(lab: &Lab, hosts: &str) {
+    lab.set(&format!("vip = \"{}\"", lab.addr("vip")));
+    lab.append("[security]\nencrypt_secrets = true");
+    lab.list(hosts);
+}
+
+/// The commands that `make test-all` sweeps too.
 mod slow {
-    use std::fs;
-
-    use super::fault::Fault::*;
-    use super::sweep::Sweep;
-    use crate::adopt::build_by_script;
-    use crate::lab::Lab;
-
-    /// Three control planes and a worker, for a command that can run on them again and again.
-    const RUNNING: Sweep = Sweep {
-        name: "",
-        hosts: "cp1 cp2 cp3 w1",
-        build: |lab| {
-            describe(lab, "cp1 cp2 cp3 w1");
-            lab.boot("apply").ok();
-        },
-        rewind: Some(|_| None),
-        before: |_| {},
-        command: "apply --yes",
-        faults: &[Kill, Link, Power, FullDisk],
-        victims: &["cp1", "cp2", "cp3", "w1"],
-        states: &[
-            "cp1 Ready healthy",
-            "cp2 Ready healthy",
-            "cp3 Ready healthy",
-            "w1 Ready -",
-        ],
-        loses_writes: false,
-        replaces_ca: false,
-    };
-    const PLANES: &[&str] = &["cp1", "cp2", "cp3"];
-    const PAIR: &[&str] = &["cp1 Ready healthy", "w1 Ready -"];
-    const WITH_DOWNLOADS: &[super::fault::Fault] = &[Kill, Link, Power, ShortDownload, FullDisk];
-
-    fn describe(lab: &Lab, hosts: &str) {
-        lab.set(&format!("vip = \"{}\"", lab.addr("vip")));
-        lab.append("[security]\nencrypt_secrets = true");
-        lab.list(hosts);
-    }
+    use super::*;
 
     #[test]
     #[ignore = "needs the lab"]
@@ -55,28 +58,6 @@ mod slow {
             faults: WITH_DOWNLOADS,
             victims: &["cp1", "w1"],
             states: PAIR,
-            ..RUNNING
-        }
-        .run();
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
-    fn start_of_six() {
-        Sweep {
-            name: "six",
-            hosts: "cp1 cp2 cp3 w1 w2 w3",
-            build: |lab| describe(lab, "cp1 cp2 cp3 w1 w2 w3"),
-            rewind: None,
-            faults: WITH_DOWNLOADS,
-            states: &[
-                "cp1 Ready healthy",
-                "cp2 Ready healthy",
-                "cp3 Ready healthy",
-                "w1 Ready -",
-                "w2 Ready -",
-                "w3 Ready -",
-            ],
             ..RUNNING
         }
         .run();
@@ -102,6 +83,33 @@ mod slow {
             faults: WITH_DOWNLOADS,
             victims: &["cp2"],
             states: &["cp1 Ready healthy", "cp2 Ready healthy"],
+            ..RUNNING
+        }
+        .run();
+    }
+}
+
+/// These take hours, so only `make sweep` runs them.
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn start_of_six() {
+        Sweep {
+            name: "six",
+            hosts: "cp1 cp2 cp3 w1 w2 w3",
+            build: |lab| describe(lab, "cp1 cp2 cp3 w1 w2 w3"),
+            rewind: None,
+            faults: WITH_DOWNLOADS,
+            states: &[
+                "cp1 Ready healthy",
+                "cp2 Ready healthy",
+                "cp3 Ready healthy",
+                "w1 Ready -",
+                "w2 Ready -",
+                "w3 Ready -",
+            ],
             ..RUNNING
         }
         .run();

@@ -5,7 +5,10 @@
 SCRIPTS = $(shell git ls-files '*.sh' && git grep -lE '^\#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.rs' ':!*.md' ':!*.sh' ':!*.yaml' ':!templates')
 # How many lab tests run at once.
 LABS ?= 1
-CLUSTER = cargo test --locked --test cluster -- --ignored --test-threads $(LABS)
+IN_LAB = cargo test --locked --test cluster -- --ignored
+CLUSTER = $(IN_LAB) --test-threads $(LABS)
+# The VM needs both cores, and an install replaces the binary that the other tests run.
+ALONE = install:: vm::
 
 demo: setup
 	cargo build --locked
@@ -22,7 +25,8 @@ test: lint
 
 test-all: test
 	tests/guards/run
-	SWEEP_ROUNDS=3 $(CLUSTER) slow:: $(if $(LAB_CRIO),,--skip crio::) $(if $(LAB_CALICO),,--skip calico::)
+	$(IN_LAB) --test-threads 1 $(ALONE)
+	SWEEP_ROUNDS=3 $(CLUSTER) slow:: $(ALONE:%=--skip %) $(if $(LAB_CRIO),,--skip crio::) $(if $(LAB_CALICO),,--skip calico::)
 
 sweep: setup
 	SWEEP_ROUNDS=4 $(CLUSTER) --nocapture crash::

@@ -6,6 +6,7 @@ mod hasten;
 mod inotify;
 mod job;
 mod kubespray;
+mod lock;
 mod preflight;
 mod probe;
 mod restore;

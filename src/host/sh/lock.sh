@@ -16,7 +16,8 @@ boot_holders() {
 boot_lock() {
     [ -d /run/boot/holders ] || (umask 077 && mkdir -p /run/boot/holders)
     exec 9>>/run/boot/lock
-    if ! flock -n "$1" 9; then
+    # A holder leaves its note only once it has the lock, so one with no note yet gets a moment.
+    if ! flock -n "$1" 9 && { [ -n "$(boot_holders)" ] || ! flock -w 2 "$1" 9; }; then
         boot_holders | while read -r pid id who; do
             case $id in
             # This run, from before its link dropped.

@@ -32,6 +32,23 @@ for unit in systemd-{poweroff,halt}.service; do
   printf '%s\n' '[Unit]' SuccessAction=exit-force SuccessActionExitStatus=0 >"/etc/systemd/system/$unit.d/lab.conf"
 done
 
+# runc freezes a starting container for a moment. Under cgroup v1 nothing can kill it meanwhile, so a
+# reboot or a power cut at that moment would leave a host that never stops. runc does without a freezer.
+cat >/etc/systemd/system/lab-no-freezer.service <<'UNIT'
+[Unit]
+DefaultDependencies=no
+Before=sysinit.target
+ConditionPathIsMountPoint=/sys/fs/cgroup/freezer
+
+[Service]
+Type=oneshot
+ExecStart=umount /sys/fs/cgroup/freezer
+
+[Install]
+WantedBy=sysinit.target
+UNIT
+systemctl enable lab-no-freezer.service
+
 # These would act on the machine's kernel, or wake up in the middle of a test.
 systemctl mask systemd-{udevd,modules-load,binfmt,pstore}.service systemd-journald-audit.socket \
   {console-getty,getty-static}.service getty.target proc-sys-fs-binfmt_misc.{mount,automount} \

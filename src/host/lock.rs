@@ -38,7 +38,11 @@ impl HostLock {
             &format!("{}/{}", holder.run_id, remote.report.host),
             &holder.description,
         ]);
-        let script = format!("{}\nboot_lock {arguments}", include_str!("sh/lock.sh"));
+        let script = format!(
+            "{}\n{}\nboot_lock {arguments}",
+            super::remote::ORPHANS,
+            include_str!("sh/lock.sh")
+        );
         let mut process = remote.connection.spawn(&script).await?;
         let mut other = "another run of boot".to_owned();
         let deadline = tokio::time::Instant::now() + holder.patience + Duration::from_secs(60);

@@ -21,6 +21,7 @@ const LIBRARY: &str = concat!(
     include_str!("sh/ready.sh"),
     include_str!("sh/last_error.sh")
 );
+pub(super) const ORPHANS: &str = include_str!("sh/orphans.sh");
 const EXCERPT_LINES: usize = 20;
 const STALL_LIMIT: Duration = Duration::from_secs(120);
 const PROBE_LIMIT: Duration = Duration::from_secs(180);
@@ -76,7 +77,7 @@ impl Script {
     fn text(&self) -> String {
         let plain = format!("set -e\n{LIBRARY}\n{}\n", self.body);
         if !self.detached {
-            return plain;
+            return format!("{ORPHANS}\nboot_note_script\n{plain}");
         }
         let (job, seconds) = (include_str!("sh/job.sh"), self.limit.as_secs());
         format!(

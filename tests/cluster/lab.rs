@@ -2,7 +2,7 @@
 #![allow(dead_code, reason = "the slow tests use some of it")]
 
 use std::fs;
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -17,6 +17,7 @@ pub struct Lab {
 impl Lab {
     /// `arguments` are those of `lab up`.
     pub fn up(name: &str, arguments: &str) -> Self {
+        show_failures_at_once();
         let mut lab = Self {
             name: format!("test-{name}"),
             folder: PathBuf::new(),
@@ -290,4 +291,17 @@ pub fn part(name: &str) -> PathBuf {
 pub fn path_with_kubectl() -> String {
     let programs = part("conda").join("kubernetes/1.34.3/bin");
     format!("{}:{}", programs.display(), std::env::var("PATH").unwrap())
+}
+
+/// The test harness holds a failure's message back until every test has ended, which may be an hour later.
+fn show_failures_at_once() {
+    static HOOK: std::sync::Once = std::sync::Once::new();
+    HOOK.call_once(|| {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |failure| {
+            // Unlike `eprintln!`, this is not captured.
+            let _ = writeln!(std::io::stderr(), "{failure}");
+            usual(failure);
+        }));
+    });
 }

@@ -1,6 +1,7 @@
-//! `boot_lock` names whoever holds the lock.
+//! `boot_lock` names whoever holds the lock, and waits for what a killed run left running.
 
 const LOCK: &str = include_str!("../../src/host/sh/lock.sh");
+const ORPHANS: &str = include_str!("../../src/host/sh/orphans.sh");
 
 #[test]
 fn a_holder_that_is_slow_to_leave_its_note_is_still_named() {
@@ -14,4 +15,34 @@ fn a_holder_that_is_slow_to_leave_its_note_is_still_named() {
             (format!("{said}\nbusy"), false)
         );
     }
+}
+
+/// What is printed when a run takes the lock while `orphan` runs. `$$` is a process that outlives both.
+fn after(orphan: &str, mode: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let functions = format!("{ORPHANS}\n{LOCK}").replace("/run/boot", ".");
+    let script = format!(
+        "{functions}
+        ({orphan}) &
+        until [ -s scripts ]; do sleep 0.01; done
+        boot_lock {mode} 0 run/own me </dev/null
+        : >locked; wait"
+    );
+    super::sh(folder.path(), &script).0
+}
+
+#[test]
+fn an_exclusive_lock_waits_for_a_killed_runs_script() {
+    let orphan = "boot_note_script; sleep 0.5; echo ended";
+    assert_eq!(after(orphan, "-x"), "ended\nlocked");
+}
+
+#[test]
+fn a_lock_waits_neither_for_a_reused_process_id_nor_for_a_run_that_shares_it() {
+    let until_locked =
+        "for _ in $(seq 200); do [ ! -e locked ] || break; sleep 0.1; done; echo ended";
+    let reused = format!("echo $$ 1 >scripts; {until_locked}");
+    assert_eq!(after(&reused, "-x"), "locked\nended");
+    let shared = format!("boot_note_script; {until_locked}");
+    assert_eq!(after(&shared, "-s"), "locked\nended");
 }

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # boot_lock -s|-x SECONDS ID HOLDER: holds the host's lock for as long as heartbeats arrive on
-# stdin, so that neither a killed run nor a silent link leaves it behind.
+# stdin, so that neither a killed run nor a silent link leaves it behind. Follows orphans.sh.
 
 boot_holders() {
     for note in /run/boot/holders/*; do
@@ -31,6 +31,7 @@ boot_lock() {
     # $$ may name a parent shell, which does not hold the lock.
     read -r self _ </proc/self/stat
     printf '%s %s\n' "$3" "$4" >"/run/boot/holders/$self"
+    [ "$1" = -s ] || boot_await_orphans 30
     echo locked
     while [ -n "$(timeout 45 head -n 1 9>&-)" ]; do :; done
     rm -f "/run/boot/holders/$self"

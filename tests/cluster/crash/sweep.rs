@@ -181,6 +181,10 @@ impl Sweep {
     fn assert_whole(&self, lab: &Lab) {
         let states = self.states;
         await_states(lab, states);
+        // An API server is ready a little after the etcd that it had lost.
+        for host in states.iter().filter_map(|state| state.split(' ').next()) {
+            let_it_recover(lab, host);
+        }
         lab.boot("plan --check").ok();
         for host in states.iter().filter_map(|state| state.split(' ').next()) {
             assert_eq!(lab.sh(host, HALF_WRITTEN), "", "on {host}");

@@ -40,6 +40,9 @@ impl<'a> Client<'a> {
         let gap = times.windows(2).map(|w| w[1] - w[0]).fold(0.0, f64::max);
         let (all, failed) = (log.lines().count(), log.lines().count() - times.len());
         println!("{name}: {failed} of {all} requests failed; the longest gap was {gap:.1} s");
+        for lost in log.lines().filter(|line| !line.ends_with(" 200")).take(20) {
+            println!("  time and status: {lost}");
+        }
         assert!(times.len() > 10);
         failed
     }

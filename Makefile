@@ -27,6 +27,7 @@ test-all: test
 	tests/guards/run
 	$(IN_LAB) --test-threads 1 $(ALONE)
 	SWEEP_ROUNDS=3 $(CLUSTER) slow:: $(ALONE:%=--skip %) $(if $(LAB_CRIO),,--skip crio::) $(if $(LAB_CALICO),,--skip calico::)
+	$(CLUSTER) crash::long::
 
 sweep: setup
 	SWEEP_ROUNDS=4 $(CLUSTER) --nocapture crash::

@@ -43,7 +43,7 @@ fn describe(lab: &Lab, hosts: &str) {
     lab.list(hosts);
 }
 
-/// The commands that `make test-all` sweeps too.
+/// `make test-all` gives these three trials for each fault.
 mod slow {
     use super::*;
 
@@ -89,7 +89,7 @@ mod slow {
     }
 }
 
-/// These take hours, so only `make sweep` runs them.
+/// These take hours, so `make test-all` runs them last, with one trial for each fault.
 mod long {
     use super::*;
 

@@ -3,7 +3,7 @@
 
 mount -o remount,bind,noexec /opt
 mount -o remount,bind,noexec /var
-mount -o remount,bind,ro /usr/local
+mount --bind -o ro /usr/local /usr/local
 mkdir -p /run/layers/lower /run/layers/upper /var/lib/containerd
 mount -t overlay -o lowerdir=/run/layers/lower:/run/layers/upper overlay /var/lib/containerd
 

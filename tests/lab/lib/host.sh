@@ -23,6 +23,13 @@ host_wait() {
   await "$1" '[ -f /run/sshd.pid ] && systemctl is-active --quiet multi-user.target'
 }
 
+programs_volume() { echo "boot-lab-usr-$(cut -c8-19 "$LAB_STATE/image")"; }
+
+# Docker fills a new volume from the image. The lock keeps another lab from using a part of it.
+share_programs() {
+  flock "$LAB_CACHE/programs.lock" docker run --rm --network none -v "$(programs_volume):/usr" "$(<"$LAB_STATE/image")" true
+}
+
 host_create() {
   mirror_record "$(address "$1")" "$1"
   # --privileged fails on an engine that lacks CAP_SYS_RESOURCE, and would expose the machine's devices.
@@ -33,7 +40,7 @@ host_create() {
     --security-opt "seccomp=$LAB_ROOT/seccomp.json" --security-opt apparmor=unconfined \
     --security-opt systempaths=unconfined --security-opt label=disable \
     --device-cgroup-rule 'a *:* rwm' --cgroupns private \
-    --tmpfs /run --tmpfs /tmp:exec,mode=1777 -v /var -v /usr/local -v /opt \
+    --tmpfs /run --tmpfs /tmp:exec,mode=1777 -v /var -v /opt -v "$(programs_volume):/lab/usr:ro" \
     -e "LAB_MIRROR=$(address mirror)" -e "LAB_MIRROR6=$(address6 mirror)" -e "LAB_ADDRESS6=$(address6 "$1")" \
     -e "LAB_KEY=$(<"$LAB_STATE/id_ed25519.pub")" "$(<"$LAB_STATE/image")" lab-power-on >/dev/null
   host_wait "$1"

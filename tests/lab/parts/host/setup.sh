@@ -20,8 +20,9 @@ mkdir -p /etc/systemd/journald.conf.d
 printf '%s\n' '[Journal]' ReadKMsg=no Audit= RateLimitBurst=0 >/etc/systemd/journald.conf.d/lab.conf
 
 # As in the images: the kubelet and containerd must spare the cores that all hosts share.
+# Every process inherits the timer slack, without which Go's runtime wakes thousands of times a second.
 mkdir -p /etc/systemd/system.conf.d
-printf '%s\n' '[Manager]' 'DefaultEnvironment=GOMAXPROCS=1 GOGC=300' >/etc/systemd/system.conf.d/lab.conf
+printf '%s\n' '[Manager]' 'DefaultEnvironment=GOMAXPROCS=1 GOGC=300' TimerSlackNSec=3ms >/etc/systemd/system.conf.d/lab.conf
 
 : >/etc/machine-id
 rm -f /var/lib/dbus/machine-id

@@ -14,6 +14,7 @@ use crate::lab::Lab;
 /// Three control planes and a worker, for a command that can run on them again and again.
 const RUNNING: Sweep = Sweep {
     name: "",
+    kubernetes: "1.34.3",
     hosts: "cp1 cp2 cp3 w1",
     build: |lab| {
         describe(lab, "cp1 cp2 cp3 w1");
@@ -33,14 +34,125 @@ const RUNNING: Sweep = Sweep {
     loses_writes: false,
     replaces_ca: false,
 };
+const ENCRYPTED: &str = "[security]\nencrypt_secrets = true";
 const PLANES: &[&str] = &["cp1", "cp2", "cp3"];
 const PAIR: &[&str] = &["cp1 Ready healthy", "w1 Ready -"];
 const WITH_DOWNLOADS: &[fault::Fault] = &[Kill, Link, Power, ShortDownload, FullDisk];
 
 fn describe(lab: &Lab, hosts: &str) {
     lab.set(&format!("vip = \"{}\"", lab.addr("vip")));
-    lab.append("[security]\nencrypt_secrets = true");
+    lab.append(ENCRYPTED);
     lab.list(hosts);
+}
+
+const UPGRADE: Sweep = Sweep {
+    name: "upgrade",
+    kubernetes: "1.33.4",
+    rewind: None,
+    before: |lab| lab.replace("\"1.33.4\"", "\"1.34.3\""),
+    faults: WITH_DOWNLOADS,
+    ..RUNNING
+};
+
+fn change_settings(lab: &Lab) {
+    let (text, number) = (lab.read("cluster.toml"), fastrand::u16(200..60_000));
+    let kept = Vec::from_iter(text.lines().filter(|line| !line.ends_with("# varies")));
+    lab.write("cluster.toml", &kept.join("\n"));
+    lab.replace(
+        "[kubelet]",
+        &format!("[kubelet]\nmaxPods = {number} # varies"),
+    );
+    let flag = format!("apiServer.extraArgs.event-ttl = '{number}s' # varies");
+    lab.replace("[kubeadm.cluster]", &format!("[kubeadm.cluster]\n{flag}"));
+}
+
+const RECONFIGURE: Sweep = Sweep {
+    name: "reconfigure",
+    before: change_settings,
+    ..RUNNING
+};
+
+const RENEW: Sweep = Sweep {
+    name: "renew",
+    command: "cert renew --yes",
+    ..RUNNING
+};
+
+const ROTATE_CAS: Sweep = Sweep {
+    name: "cas",
+    command: "cert rotate --yes",
+    replaces_ca: true,
+    ..RUNNING
+};
+
+const ROTATE_KEY: Sweep = Sweep {
+    name: "key",
+    command: "secrets rotate-key --yes",
+    victims: PLANES,
+    ..RUNNING
+};
+
+/// The disk that fills would not outlast the reboot.
+const REBOOT: Sweep = Sweep {
+    name: "reboot",
+    command: "node reboot --yes",
+    faults: &[Kill, Link, Power],
+    ..RUNNING
+};
+
+fn back_up(lab: &Lab) {
+    let archive = lab.folder.join("own.tar.gz");
+    let _ = fs::remove_file(&archive);
+    lab.boot(&format!("etcd backup {}", archive.display())).ok();
+}
+
+const RESTORE: Sweep = Sweep {
+    name: "restore",
+    before: back_up,
+    command: "etcd restore FOLDER/own.tar.gz --yes",
+    victims: PLANES,
+    loses_writes: true,
+    ..RUNNING
+};
+
+/// Sweeps a command on three control planes, and on one, where no other can stand in for it.
+macro_rules! on_both_clusters {
+    ($($test:ident: $sweep:expr),*) => {$(
+        mod $test {
+            use super::*;
+
+            #[test]
+            #[ignore = "needs the lab"]
+            fn three_planes() {
+                $sweep.run();
+            }
+
+            #[test]
+            #[ignore = "needs the lab"]
+            fn one_plane() {
+                on_one_plane($sweep).run();
+            }
+        }
+    )*};
+}
+
+fn on_one_plane(sweep: Sweep) -> Sweep {
+    Sweep {
+        hosts: "cp1 w1",
+        build: |lab| {
+            lab.append(ENCRYPTED);
+            lab.list("cp1 w1");
+            lab.boot("apply").ok();
+        },
+        // Most of the work is on the control plane.
+        victims: if sweep.victims == PLANES {
+            &["cp1"]
+        } else {
+            &["cp1", "cp1", "cp1", "w1"]
+        },
+        states: PAIR,
+        ..sweep
+    }
 }
 
 /// `make test-all` gives these three trials for each fault.
@@ -93,6 +205,16 @@ mod slow {
 mod long {
     use super::*;
 
+    on_both_clusters!(
+        upgrade: UPGRADE,
+        reconfigure: RECONFIGURE,
+        renew: RENEW,
+        rotate_cas: ROTATE_CAS,
+        rotate_key: ROTATE_KEY,
+        reboot: REBOOT,
+        restore: RESTORE
+    );
+
     #[test]
     #[ignore = "needs the lab"]
     fn start_of_six() {
@@ -117,90 +239,6 @@ mod long {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn upgrade() {
-        Sweep {
-            name: "upgrade",
-            hosts: "--kubernetes 1.33.4 cp1 cp2 cp3 w1",
-            rewind: None,
-            before: |lab| lab.replace("\"1.33.4\"", "\"1.34.3\""),
-            faults: WITH_DOWNLOADS,
-            ..RUNNING
-        }
-        .run();
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
-    fn reconfigure() {
-        let change = |lab: &Lab| {
-            let (text, number) = (lab.read("cluster.toml"), fastrand::u16(200..60_000));
-            let kept = Vec::from_iter(text.lines().filter(|line| !line.ends_with("# varies")));
-            lab.write("cluster.toml", &kept.join("\n"));
-            lab.replace(
-                "[kubelet]",
-                &format!("[kubelet]\nmaxPods = {number} # varies"),
-            );
-            let flag = format!("apiServer.extraArgs.event-ttl = '{number}s' # varies");
-            lab.replace("[kubeadm.cluster]", &format!("[kubeadm.cluster]\n{flag}"));
-        };
-        Sweep {
-            name: "reconfigure",
-            before: change,
-            ..RUNNING
-        }
-        .run();
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
-    fn renew() {
-        Sweep {
-            name: "renew",
-            command: "cert renew --yes",
-            ..RUNNING
-        }
-        .run();
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
-    fn rotate_cas() {
-        Sweep {
-            name: "cas",
-            command: "cert rotate --yes",
-            replaces_ca: true,
-            ..RUNNING
-        }
-        .run();
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
-    fn rotate_key() {
-        Sweep {
-            name: "key",
-            command: "secrets rotate-key --yes",
-            victims: PLANES,
-            ..RUNNING
-        }
-        .run();
-    }
-
-    /// The disk that fills would not outlast the reboot.
-    #[test]
-    #[ignore = "needs the lab"]
-    fn reboot() {
-        Sweep {
-            name: "reboot",
-            command: "node reboot --yes",
-            faults: &[Kill, Link, Power],
-            ..RUNNING
-        }
-        .run();
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
     fn remove() {
         Sweep {
             name: "remove",
@@ -211,25 +249,6 @@ mod long {
             command: "node remove cp3 --yes",
             victims: PLANES,
             states: &["cp1 Ready healthy", "cp2 Ready healthy", "w1 Ready -"],
-            ..RUNNING
-        }
-        .run();
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
-    fn restore() {
-        let back_up = |lab: &Lab| {
-            let archive = lab.folder.join("own.tar.gz");
-            let _ = fs::remove_file(&archive);
-            lab.boot(&format!("etcd backup {}", archive.display())).ok();
-        };
-        Sweep {
-            name: "restore",
-            before: back_up,
-            command: "etcd restore FOLDER/own.tar.gz --yes",
-            victims: PLANES,
-            loses_writes: true,
             ..RUNNING
         }
         .run();
@@ -266,7 +285,7 @@ mod long {
     fn move_from_kubespray() {
         Sweep {
             name: "kubespray",
-            hosts: "--kubernetes 1.33.4 cp1 cp2 cp3 w1",
+            kubernetes: "1.33.4",
             build: |lab| {
                 crate::kubespray::build(lab, PLANES, &["w1"], PLANES);
                 lab.boot("cluster adopt --target cp1").ok();

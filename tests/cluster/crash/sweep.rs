@@ -21,7 +21,8 @@ fn setting(name: &str) -> Option<u64> {
 
 pub struct Sweep {
     pub name: &'static str,
-    /// The arguments of `lab up`.
+    /// The version that the cluster starts with.
+    pub kubernetes: &'static str,
     pub hosts: &'static str,
     /// Takes blank hosts to where the command can run.
     pub build: fn(&Lab),
@@ -63,7 +64,10 @@ impl Sweep {
             if only.is_some_and(|only| only != number) {
                 continue;
             }
-            let (began, mut rng) = (Instant::now(), Rng::with_seed(seed * 10_000 + number));
+            // Without the title, every sweep would have the same victims and moments.
+            let salt: u64 = self.title().bytes().map(u64::from).sum();
+            let mut rng = Rng::with_seed((seed * 10_000 + number) * 10_000 + salt);
+            let began = Instant::now();
             let mut attempt = || {
                 let small = fault == Fault::FullDisk;
                 let ready = kept
@@ -82,7 +86,7 @@ impl Sweep {
             let verdict = if passed { "passed" } else { "FAILED" };
             println!(
                 "{}, seed {seed}, trial {number}, {fault:?}: {verdict} in {:.0?}",
-                self.name,
+                self.title(),
                 began.elapsed()
             );
             failed.extend((!passed).then_some(number));
@@ -90,8 +94,13 @@ impl Sweep {
         assert!(
             failed.is_empty(),
             "{}: these trials failed: {failed:?}",
-            self.name
+            self.title()
         );
+    }
+
+    /// The name, and the number of hosts.
+    fn title(&self) -> String {
+        format!("{}-{}", self.name, self.hosts.split(' ').count())
     }
 
     fn command(&self, lab: &Lab) -> String {
@@ -100,11 +109,13 @@ impl Sweep {
     }
 
     fn fresh(&self, small: bool) -> Ready {
-        let lab = Lab::up(&format!("crash-{}", self.name), self.hosts);
-        self.victims
-            .iter()
-            .filter(|_| small)
-            .for_each(|host| drop(lab.sh(host, SMALL_DISK)));
+        let arguments = format!("--kubernetes {} {}", self.kubernetes, self.hosts);
+        let lab = Lab::up(&format!("crash-{}", self.title()), &arguments);
+        for host in self.hosts.split(' ') {
+            if small && self.victims.contains(&host) {
+                lab.sh(host, SMALL_DISK);
+            }
+        }
         (self.build)(&lab);
         Ready(lab, small)
     }
@@ -133,7 +144,7 @@ impl Sweep {
         let served = "! grep -rqsaF /registry/ /var/lib/etcd || cat /etc/kubernetes/pki/ca.crt";
         let (mut ca, had_cluster) = (lab.sh("cp1", served), !acked.is_empty());
         assert_eq!(had_cluster, !ca.is_empty(), "the client cannot write");
-        println!("{}: {fault:?} on {victim}", self.name);
+        println!("{}: {fault:?} on {victim}", self.title());
         let in_time = std::thread::scope(|scope| {
             let (running, stopped) = mpsc::channel::<()>();
             let (planes, prefix) = (&planes, &prefix);
@@ -202,9 +213,11 @@ impl Sweep {
 
 /// The name, if the API on `host` has acknowledged the object.
 fn write(lab: &Lab, host: &str, name: String) -> Option<String> {
+    // curl takes a sixth of kubectl's processor time.
     let create = format!(
-        "timeout 15 kubectl --server https://{}:6443 create configmap {name}",
-        lab.addr(host)
+        r#"login=/etc/kubernetes/pki/apiserver-kubelet-client
+        curl -fskm 15 --cert $login.crt --key $login.key --json '{{"metadata":{{"name":"{name}"}}}}' \
+            https://127.0.0.1:6443/api/v1/namespaces/default/configmaps"#
     );
     (lab.try_sh(host, &create).code == Some(0)).then_some(name)
 }

@@ -6,7 +6,7 @@ const FUNCTIONS: &str = include_str!("../../src/host/sh/job.sh");
 const HOST: &str = r#"
     boot_run=$PWD
     boot_fail() { echo "$1" && exit 1; }
-    printf '%s\n' '#!/bin/sh' 'shift 6; "$@" >/dev/null 2>&1 & echo $! >pid; wait' >start
+    printf '%s\n' '#!/bin/sh' 'shift 8; "$@" >/dev/null 2>&1 & echo $! >pid; wait' >start
     printf '%s\n' '#!/bin/sh' 'sh start "$@" >/dev/null 2>&1 &' 'until [ -s pid ]; do sleep 0.01; done' >systemd-run
     chmod +x systemd-run
     PATH=$PWD:$PATH

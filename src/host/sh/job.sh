@@ -15,7 +15,8 @@ rm $job/script
 flock -o $boot_run/job.lock timeout -k 10 $1 sh /dev/fd/8
 echo \$? >$job/status
 MAIN
-    systemd-run --quiet --collect --unit "$unit" -p KillMode=process /bin/sh "$job/main"
+    # A unit ignores SIGPIPE by default, so each `printf | grep -q` would log an error.
+    systemd-run --quiet --collect --unit "$unit" -p KillMode=process -p IgnoreSIGPIPE=no /bin/sh "$job/main"
     pid=$(systemctl show -p MainPID --value "$unit")
     if [ "${pid:-0}" -gt 0 ]; then
         # Only the job's own status counts: uutils' tail fails on a host with no inotify instance left.

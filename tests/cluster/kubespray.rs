@@ -166,12 +166,16 @@ mod slow {
         assert_eq!(NODES.map(|host| fingerprint(&lab, host)), before);
 
         let (written, old) = (lab.read("cluster.toml"), layout(&lab, "cp1"));
+        let kube_proxy = lab.sh("cp1", "pgrep -x kube-proxy");
         lab.replace("event-ttl = ", "no-such-flag = ");
         lab.boot("apply --yes")
             .exits(1)
             .says("the host has Kubespray's layout again")
             .never_says("failed too");
         assert_eq!(layout(&lab, "cp1"), old);
+        // The old one would still be backing off from its API server's outage.
+        assert_ne!(lab.sh("cp1", "pgrep -x kube-proxy"), kube_proxy);
+        lab.sh("cp1", "ss -Htnp state established | grep kube-proxy");
         assert_eq!(lab.ready_nodes("cp1"), NODES.join(" "));
         lab.write("cluster.toml", &written);
 

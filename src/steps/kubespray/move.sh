@@ -73,12 +73,18 @@ boot_move_etcd() (
     for name in etcd-server etcd-peer etcd-healthcheck-client apiserver-etcd-client; do
         boot_staged_phase /etc/kubernetes/pki certs $name --config "$config"
     done
+    is_resumed=
+    [ ! -e "$boot_manifests/etcd.yaml" ] || is_resumed=yes
     echo "@activity stopping etcd.service"
     systemctl stop etcd
     : >"$boot_run/stamp"
     boot_staged_phase "$boot_manifests" etcd local --config "$config"
     sync -d "$boot_manifests"
     systemctl disable --quiet etcd
+    sync -f /etc/systemd
+    # After a power cut, the pod may have crashed for as long as the unit had its ports.
+    # shellcheck disable=SC2034 # boot_await reads it.
+    [ -z "$is_resumed" ] || boot_killed=yes
     boot_await etcd "$boot_run/stamp"
     boot_await_member
     boot_await kube-apiserver
@@ -137,8 +143,33 @@ boot_restore_layout() {
     for pod in $boot_pods; do
         [ ! -e "$boot_manifests/$pod.yaml" ] || boot_replace "$pod" '' boot_put_back "$boot_saved" "$boot_manifests/$pod.yaml"
     done
+    boot_refresh_kube_proxy
     rm -f "$boot_state/pending/reconfigure" "$boot_state/pending/kubespray-saved"
     echo "@notice the host has Kubespray's layout again"
+}
+
+# Under Kubespray, a control plane's kube-proxy follows that host's own API server, and waits up to a
+# minute after an outage before it asks again. Meanwhile it would send requests to the pods that the
+# next drain removes. A new kube-proxy asks at once, and the old one's rules serve until then.
+boot_refresh_kube_proxy() {
+    [ -e "$boot_manifests/kube-apiserver.yaml" ] || return 0
+    old=$(boot_pids kube-proxy)
+    [ -n "$old" ] || return 0
+    echo "@activity restarting kube-proxy"
+    # shellcheck disable=SC2086 # One argument for each process.
+    kill $old || true
+    # By the end of this loop, even the old one would have asked again.
+    for _ in $(seq 90); do
+        sleep 1
+        new=$(boot_pids kube-proxy)
+        # shellcheck disable=SC2086
+        if ! boot_alive $old && ss -Htnp state established | grep -qF "pid=${new:-none},"; then
+            # It writes its rules within a second of reading the Services.
+            sleep 2
+            return
+        fi
+    done
+    echo "@warning kube-proxy has not reached the API 90 seconds after its restart"
 }
 
 boot_digest_of_runtime() {
@@ -187,6 +218,7 @@ boot_retire_layout() {
         boot_set_aside $units/etcd.service /etc/etcd.env
     fi
     systemctl daemon-reload
+    boot_refresh_kube_proxy
     for proxy in "$boot_manifests/nginx-proxy.yml" "$boot_manifests/haproxy.yml"; do
         [ ! -e "$proxy" ] || boot_retire_proxy "$proxy"
     done

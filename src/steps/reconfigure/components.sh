@@ -9,7 +9,7 @@ boot_pids() {
     grep -lsx "$(printf %.15s "$1")" /proc/[0-9]*/comm | while read -r comm; do
         process=${comm%/comm}
         if [ "$(readlink "$process/ns/net")" = "$(readlink /proc/1/ns/net)" ] &&
-            grep -qsa /etc/kubernetes/ "$process/cmdline"; then
+            grep -qsaE '/etc/kubernetes/|/var/lib/kube-proxy/' "$process/cmdline"; then
             echo "${process#/proc/}"
         fi
     done

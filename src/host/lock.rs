@@ -39,8 +39,9 @@ impl HostLock {
             &holder.description,
         ]);
         let script = format!(
-            "{}\n{}\nboot_lock {arguments}",
+            "{}\n{}\n{}\nboot_lock {arguments}",
             super::remote::ORPHANS,
+            include_str!("sh/renames.sh"),
             include_str!("sh/lock.sh")
         );
         let mut process = remote.connection.spawn(&script).await?;

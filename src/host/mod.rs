@@ -33,4 +33,5 @@ pub use shared_pki::{PKI_FOLDER, read_pki};
 /// Shell functions for downloads; see the file for their arguments.
 pub const DOWNLOAD_FUNCTIONS: &str = include_str!("sh/download.sh");
 /// Shell functions that stage what kubeadm writes; see the file for their arguments.
-pub(crate) const STAGED_FUNCTIONS: &str = include_str!("sh/staged.sh");
+pub(crate) const STAGED_FUNCTIONS: &str =
+    concat!(include_str!("sh/renames.sh"), include_str!("sh/staged.sh"));

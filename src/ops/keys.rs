@@ -127,7 +127,6 @@ fn key_change(
         None if view.member_planes().any(uses_keys) => saved_keyring(env)?,
         None => Keyring::of(&Provider::Identity),
     };
-    let unloaded = view.peers.iter().any(|peer| secrets::is_unloaded(peer));
     // An old copy of the folder must not undo encryption by saying nothing.
     let is_unsaid = !encrypt
         && run.cluster.policy().encrypt_secrets.is_none()
@@ -138,7 +137,7 @@ fn key_change(
             Some("set `encrypt_secrets` under [security] to true, or to false to decrypt them".to_owned()),
         );
     }
-    let mut change = KeyChange::new(held, first, encrypt || is_unsaid, replace && !unloaded);
+    let mut change = KeyChange::new(held, first, encrypt || is_unsaid, replace);
     // A new cluster starts with its final key.
     change.possible = !fleet.members().is_empty();
     change

@@ -149,11 +149,6 @@ fn declare(context: &Context, pass: Pass) -> Result<Vec<Resource>> {
     ))
 }
 
-/// Whether the host's API server may have yet to load the keys on its disk.
-pub(crate) fn is_unloaded(peer: &Peer) -> bool {
-    peer.facts.owes(UNLOADED)
-}
-
 struct Advance {
     pass: Pass,
     target: Provider,
@@ -228,6 +223,8 @@ impl Advance {
             .unwrap_or("registry".to_owned());
         let prefix = format!("/{}/secrets/", root.trim_matches('/'));
         let mut refusal = None;
+        // After a power cut, this may be the first step to need the host's etcd.
+        api::await_own(session).await?;
         loop {
             let stale =
                 etcd::find(&session.remote, &prefix, |value| !self.target.wrote(value)).await?;

@@ -8,7 +8,7 @@ const FUNCTIONS: &str = concat!(
 
 /// Two generated files, and stand-ins for all that would touch a host.
 const HOST: &str = r#"
-    boot_manifests=$PWD/manifests moved="$PWD/a $PWD/b"
+    boot_renames=$PWD/renames boot_manifests=$PWD/manifests moved="$PWD/a $PWD/b"
     mkdir -p pending
     echo old >a
     echo old >b

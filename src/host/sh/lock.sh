@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # boot_lock -s|-x SECONDS ID HOLDER: holds the host's lock for as long as heartbeats arrive on
-# stdin, so that neither a killed run nor a silent link leaves it behind. Follows orphans.sh.
+# stdin, so that neither a killed run nor a silent link leaves it behind. Follows orphans.sh and renames.sh.
 
 boot_holders() {
     for note in /run/boot/holders/*; do
@@ -32,6 +32,8 @@ boot_lock() {
     read -r self _ </proc/self/stat
     printf '%s %s\n' "$3" "$4" >"/run/boot/holders/$self"
     [ "$1" = -s ] || boot_await_orphans 30
+    # While that folder exists, a detached script is still at work, and does its own renames.
+    [ "$1" = -s ] || [ -e /run/boot/staged ] || boot_finish_renames || true
     echo locked
     while [ -n "$(timeout 45 head -n 1 9>&-)" ]; do :; done
     rm -f "/run/boot/holders/$self"

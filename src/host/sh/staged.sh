@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154
 # shellcheck disable=SC2030,SC2031 # The helpers run inside the subshell of boot_staged.
 # Keeps kubeadm away from the files in use, since it writes them in place, and on a full disk leaves
-# them cut short. Follows lib.sh.
+# them cut short. Follows lib.sh and renames.sh.
 
 # boot_same FILE FILE. Not every host has cmp.
 boot_same() {
@@ -14,15 +14,16 @@ boot_same() {
 boot_staged() (
     live=$1 stage=$boot_run/staged
     shift
+    boot_finish_renames || exit
     trap 'rm -rf --one-file-system "$stage"' EXIT
     boot_stage_folder || boot_fail "cannot copy $live to $stage" "make room in /run, then run the same command again"
     unshare -m sh -ec "$boot_in_stage" sh "$stage" "$live" "$@" || exit
     (cd "$stage/after" && find . -type f) >"$stage/files" || exit
-    boot_each_change boot_copy_beside || {
+    { boot_each_change boot_copy_beside && boot_list_renames; } || {
         boot_each_change boot_drop_beside
         boot_fail "cannot write in $live: $(tail -n 1 "$stage/error")" "make room on its disk, then run the same command again"
     }
-    boot_each_change boot_move_in
+    boot_finish_renames
 )
 
 # Of the subfolders, only kubeadm's own are copied: the others hold pods' volumes and copies of etcd.
@@ -59,4 +60,7 @@ boot_each_change() {
 # Every file is written before any is renamed, so that a full disk cannot part a certificate from its key.
 boot_copy_beside() { boot_copy "$1" "$2" 2>"$stage/error"; }
 boot_drop_beside() { rm -f -- "$2"; }
-boot_move_in() { mv -fT -- "$2" "$3"; }
+boot_print_target() { printf '%s\n' "$3"; }
+boot_list_renames() {
+    { boot_each_change boot_print_target | boot_write "$boot_renames" 600 && sync -d "${boot_renames%/*}"; } 2>"$stage/error"
+}

@@ -202,6 +202,8 @@ boot_kube_proxy() {
 # boot_roll_back INPUT...
 boot_roll_back() {
     echo "@activity putting the previous files back"
+    # Otherwise the next run would move half of a new pair over the old one.
+    rm -f "$boot_renames"
     touched=" $(xargs <"$boot_run/touched") "
     # A change that was cut short may have left files that this run did not reach.
     # shellcheck disable=SC2086

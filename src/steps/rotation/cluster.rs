@@ -109,6 +109,15 @@ pub(super) async fn publish(session: &Session<'_>, rotation: &Rotation, pass: Pa
     Ok(())
 }
 
+/// The rotation's id, with a suffix if the workload was unhealthy before boot restarted it.
+fn restart_annotation(workload: &Value, id: &str) -> String {
+    match workload["spec"]["template"]["metadata"]["annotations"][ANNOTATION].as_str() {
+        Some(present) if present.trim_end_matches("-unhealthy") == id => present.to_owned(),
+        _ if addons::has_rolled_out(workload) => id.to_owned(),
+        _ => format!("{id}-unhealthy"),
+    }
+}
+
 /// Most programs read the cluster's CA only when they start. boot restarts those that the cluster
 /// itself depends on, and leaves the user's to the user.
 pub(super) async fn restart_pods(session: &Session<'_>, rotation: &Rotation) -> Result<()> {
@@ -148,10 +157,9 @@ pub(super) async fn restart_pods(session: &Session<'_>, rotation: &Rotation) -> 
         let id = Ref::of(workload);
         report.activity(format!("restarting {id}"));
         // The same value restarts nothing, so a resumed run goes on where the last one ended.
-        let patch = json!({ "spec": { "template": { "metadata": { "annotations": { ANNOTATION: rotation.id } } } } });
+        let value = restart_annotation(workload, &rotation.id);
+        let patch = json!({ "spec": { "template": { "metadata": { "annotations": { ANNOTATION: value } } } } });
         kube.patch(&id, &patch).await?;
-        let is_resumed =
-            workload["spec"]["template"]["metadata"]["annotations"][ANNOTATION] == rotation.id;
         let probe = || async {
             let now = kube.find(std::slice::from_ref(&id)).await?;
             Ok(wait::unless(
@@ -159,7 +167,7 @@ pub(super) async fn restart_pods(session: &Session<'_>, rotation: &Rotation) -> 
                 "not all of its pods are ready",
             ))
         };
-        if !is_resumed && !addons::has_rolled_out(workload) {
+        if value != rotation.id {
             report.warn(
                 format!("{id} was not healthy, so boot does not wait for it"),
                 None,
@@ -190,4 +198,22 @@ pub(super) async fn restart_pods(session: &Session<'_>, rotation: &Rotation) -> 
         );
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resumed_run_waits_only_for_a_workload_that_was_healthy_at_first() {
+        let unhealthy = |annotation: &str| {
+            let template = json!({ "metadata": { "annotations": { ANNOTATION: annotation } } });
+            let spec = json!({ "replicas": 1, "template": template });
+            let workload = json!({ "kind": "Deployment", "spec": spec, "status": {} });
+            restart_annotation(&workload, "7")
+        };
+        assert_eq!(unhealthy("6"), "7-unhealthy");
+        assert_eq!(unhealthy("7-unhealthy"), "7-unhealthy");
+        assert_eq!(unhealthy("7"), "7");
+    }
 }

@@ -51,13 +51,6 @@ pub(super) fn shell(context: &Context, rotation: &Rotation, pass: Pass) -> Resul
     }
     if plane && new_ca {
         lines.push(format!("boot_point_signer {CONTROLLER_MANAGER}"));
-        // A manifest that someone had edited must still show as drift afterwards.
-        let was_intact = context
-            .facts
-            .in_force
-            .files
-            .contains_key(CONTROLLER_MANAGER);
-        lines.extend(was_intact.then(|| format!("boot_keep_last_good {CONTROLLER_MANAGER}")));
     }
     lines.push(format!("boot_embed_cas\nboot_restart_all {}", join(&pods)));
     Ok(lines.join("\n"))

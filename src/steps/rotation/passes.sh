@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# One host's part in a rotation of the CAs. Follows lib.sh and components.sh.
+# One host's part in a rotation of the CAs. Follows lib.sh, last_good.sh and components.sh.
 
 boot_pki=/etc/kubernetes/pki
 
@@ -18,8 +18,11 @@ boot_point_signer() {
         signer=ca-signer.pem
         sed /-END.CERTIFICATE-/q $boot_pki/ca.crt | boot_write $boot_pki/$signer 644
     fi
-    sed -E "s#(--cluster-signing-cert-file=$boot_pki/)(ca\.crt|ca-signer\.pem)#\1$signer#" "$1" >"$boot_run/manifest"
+    edit="s#(--cluster-signing-cert-file=$boot_pki/)(ca\.crt|ca-signer\.pem)#\1$signer#"
+    sed -E "$edit" "$1" >"$boot_run/manifest"
     boot_rewrite "$1" <"$boot_run/manifest"
+    # A manifest that someone had edited must still show as drift afterwards.
+    [ "$(sed -E "$edit" "$boot_state/sealed$1" 2>/dev/null)" != "$(cat "$1")" ] || boot_keep_last_good "$1"
 }
 
 # Gives each kubeconfig all of ca.crt. kubeadm would write only the first certificate.

@@ -32,7 +32,7 @@ pub(super) const FUNCTIONS: &str = include_str!("certificates.sh");
 /// Marks a host whose kubelet has yet to get its new certificate, and restart.
 pub const UNFINISHED: &str = "certificates";
 /// Likewise for the static pods.
-const PODS_UNFINISHED: &str = "certificates-pods";
+pub(super) const PODS_UNFINISHED: &str = "certificates-pods";
 const CA_WARNING_DAYS: i64 = 180;
 
 struct Due {
@@ -113,7 +113,7 @@ fn ca_warning(context: &Context) -> Option<Problem> {
 
 fn restart(context: &Context) -> Result<Vec<Resource>> {
     let (due, facts) = (Due::of(context), context.facts);
-    if due.is_none() && !facts.owes(UNFINISHED) {
+    if due.is_none() && !facts.owes(UNFINISHED) && !facts.owes(PODS_UNFINISHED) {
         return Ok(Vec::new());
     }
     let mut parts = Part::pods(context);

@@ -45,15 +45,19 @@ pub(super) fn drain(context: &Context) -> Result<Vec<Resource>> {
 }
 
 pub(super) fn uncordon(context: &Context) -> Result<Vec<Resource>> {
-    let task = context.member().map(|record| Uncordon {
+    let task = context.member().map(|record| {
         // An adopted host's own kubelet may be of an earlier patch.
-        version: (context.facts.in_force.versions.contains_key("kubelet")
+        let version = (context.facts.in_force.versions.contains_key("kubelet")
             || !adopted::was_adopted(context.facts))
-        .then(|| format!("v{}", record.kubernetes)),
-        network: context.has_pod_network(),
-        etcd: context.is_control_plane() && context.config.has_own_etcd(),
+        .then(|| format!("v{}", record.kubernetes));
+        Uncordon(Health::of(context, version))
     });
     Ok(Vec::from_iter(task.map(Resource::task)))
+}
+
+/// The wait that comes before an uncordon, at whichever version the kubelet has.
+pub(super) fn await_health(context: &Context) -> Resource {
+    Resource::task(Health::of(context, None))
 }
 
 /// Whether some run of boot has cordoned the node, and not yet put it back in service.
@@ -95,12 +99,7 @@ impl BuiltinTask for Drain {
     }
 }
 
-struct Uncordon {
-    /// The kubelet's, as the Node reports it.
-    version: Option<String>,
-    network: bool,
-    etcd: bool,
-}
+struct Uncordon(Health);
 
 impl BuiltinTask for Uncordon {
     fn changes(&self) -> Vec<Change> {
@@ -110,18 +109,44 @@ impl BuiltinTask for Uncordon {
     }
 
     async fn run(&self, session: &Session<'_>) -> Result<()> {
-        let kube = session
-            .run
-            .unless_stopped(self.await_health(session))
-            .await?;
+        let kube = session.run.unless_stopped(self.0.reached(session)).await?;
         release(&kube, &session.node.name).await?;
         let done = format!("rm -rf --one-file-system {STAGED} {}", pending(DRAINED));
         session.remote.run(&Script::line(done)).await
     }
 }
 
-impl Uncordon {
-    async fn await_health(&self, session: &Session<'_>) -> Result<Kube> {
+struct Health {
+    /// The kubelet's, as the Node reports it.
+    version: Option<String>,
+    network: bool,
+    etcd: bool,
+}
+
+impl BuiltinTask for Health {
+    fn changes(&self) -> Vec<Change> {
+        vec![Change::new("wait for the node to be healthy")]
+    }
+
+    async fn run(&self, session: &Session<'_>) -> Result<()> {
+        session
+            .run
+            .unless_stopped(self.reached(session))
+            .await
+            .map(drop)
+    }
+}
+
+impl Health {
+    fn of(context: &Context, version: Option<String>) -> Self {
+        Self {
+            version,
+            network: context.has_pod_network(),
+            etcd: context.is_control_plane() && context.config.has_own_etcd(),
+        }
+    }
+
+    async fn reached(&self, session: &Session<'_>) -> Result<Kube> {
         // The Node's status is the old kubelet's until the new one has run for a moment. After a
         // reboot, sshd may answer before systemd has started the kubelet.
         let started =

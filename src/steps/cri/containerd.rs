@@ -45,10 +45,14 @@ impl Runtime for Containerd {
 
     fn start(&self, context: &Context) -> Vec<Resource> {
         let mut resources = vec![Unit::new(NAME, UnitGoal::Running).into()];
-        if context.facts.unit(NAME).active && !context.registered().is_some_and(is_ready) {
-            resources.push(revive(context).into());
-        }
+        resources.extend(self.revive(context).map(Resource::from));
         resources
+    }
+
+    fn revive(&self, context: &Context) -> Option<Action> {
+        let is_in_doubt =
+            context.facts.unit(NAME).active && !context.registered().is_some_and(is_ready);
+        is_in_doubt.then(|| revive(context))
     }
 
     fn releases(&self, context: &Context) -> Vec<ReleaseFile> {

@@ -13,7 +13,7 @@ pub(crate) use self::crio::pause_image as crio_pause_image;
 use super::download;
 use crate::config::{self, RuntimeChoice};
 use crate::engine::schedule::{Definition, Impact};
-use crate::engine::{Context, Problem, Resource, Traffic};
+use crate::engine::{Action, Context, Problem, Resource, Traffic};
 use crate::error::Result;
 use crate::release::{Artifact, ReleaseFile};
 
@@ -56,6 +56,11 @@ pub(super) trait Runtime {
     }
 
     fn start(&self, context: &Context) -> Vec<Resource>;
+
+    /// Restarts a runtime that is up, but that a full disk has left useless.
+    fn revive(&self, _context: &Context) -> Option<Action> {
+        None
+    }
 
     /// What `install` fetches for the runtime itself. A member is drained for a new one.
     fn releases(&self, _context: &Context) -> Vec<ReleaseFile> {

@@ -1,6 +1,7 @@
 //! Moves a member to other versions of Kubernetes or its runtime. The ordinary steps install the
 //! programs; these fetch them first, and run kubeadm.
 
+mod interrupted;
 mod stage;
 
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 pub use super::drain::BLOCKED;
 use super::kubeadm::{FUNCTIONS, documents};
 use super::reconfigure::{COMPONENTS, Part, SEAL, Settings};
-use super::{cri, drain, kubelet, kubespray, pending, preflight};
+use super::{certificates, cri, drain, kubelet, kubespray, mark, pending, preflight};
 use crate::engine::{Action, Context, DRAINED, Definition, Impact, Resource, Step};
 use crate::error::Result;
 use crate::host::{Record, Script};
@@ -42,7 +43,7 @@ pub(super) const DEFINITIONS: &[Definition] = &[
 
 const STAGE: Step = Step::new(
     "upgrade.stage",
-    "Fetches an upgrade's programs and images, before any host is disrupted",
+    "Fetches an upgrade's programs and images before any host is disrupted, and mends a host whose upgrade was cut short",
     stage::declare,
 );
 const UPGRADE: Step = Step::new(
@@ -53,7 +54,8 @@ const UPGRADE: Step = Step::new(
 
 /// Marks a host from its first disruption until it is back in service.
 pub const UNFINISHED: &str = DRAINED;
-/// Holds the new kubeadm until it is installed. `/var` may forbid running programs.
+/// Holds the new kubeadm until it is installed, and copies of the files that it rewrites.
+/// `/var` may forbid running programs.
 pub(super) const STAGED: &str = "/usr/local/lib/boot-upgrade";
 const HASTEN: &str = include_str!("hasten.sh");
 const LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -94,6 +96,11 @@ fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
         vec!["upgrade", "node"]
     };
     arguments.extend(["--patches", documents::patches_folder(context)]);
+    arguments.extend(
+        record
+            .control_plane
+            .then_some("--certificate-renewal=false"),
+    );
     let own = Settings::recorded(record).own;
     let wanted = Settings::wanted(context).own;
     let configured = items(&wanted, "/nodeRegistration/ignorePreflightErrors").iter();
@@ -112,31 +119,37 @@ fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
         ..record.clone()
     };
     let generated = Part::all(context).into_iter().map(Part::generated);
-    let hasten = match record.control_plane {
-        true => format!("({COMPONENTS}\n{HASTEN}\nboot_hasten $$) &"),
-        false => String::new(),
-    };
+    let is_resumed = record.control_plane && context.facts.owes(UNFINISHED);
+    let mut upgrade = format!("boot_logged {}", join(&arguments));
+    if record.control_plane {
+        // kubeadm's upgrade would renew in place, where a fault can part a certificate from its key.
+        let renew = certificates::renew_with_kubeadm(context, record);
+        let owe = mark(certificates::PODS_UNFINISHED);
+        upgrade = format!("{owe}{renew}({COMPONENTS}\n{HASTEN}\nboot_hasten $$) &\n{upgrade}");
+        // A resumed kubeadm does not restart the components that it has upgraded already.
+        if !is_resumed {
+            upgrade += &format!("\nrm -f {}", pending(certificates::PODS_UNFINISHED));
+        }
+    }
     // Each upgrade leaves a copy of etcd's data under /etc/kubernetes/tmp, and nothing else removes it.
     let body = format!(
         "{SEAL}\n{FUNCTIONS}
-        : | boot_write {marker} 600
-        {patch}PATH={STAGED}:$PATH
-        {hasten}
-        boot_logged {arguments}
-        {certificates}
-        eval \"$boot_send_cross_signed\"
+        {marker}{patch}PATH={STAGED}:$PATH
+        {upgrade}
         rm -rf --one-file-system /etc/kubernetes/tmp/kubeadm-backup-*
         boot_keep_last_good {generated}
         {record}",
-        marker = pending(UNFINISHED),
-        certificates = super::certificates::FUNCTIONS,
+        marker = mark(UNFINISHED),
         patch = kubelet::first_patch(context),
-        arguments = join(&arguments),
+        upgrade = interrupted::guard(context, &upgrade),
         generated = join(generated),
         record = after.script(),
     );
     let script = Script::new(format!("kubeadm {}", join(&arguments)), body).detached(LIMIT);
     let summary = format!("upgrade from {} to {version}", record.kubernetes);
     let hint = "mend the cause, then run the same command again: the upgrade goes on from here";
-    Ok(vec![Action::new(summary, script).hint(hint).into()])
+    // kubeadm gives up at once on a control plane that is still starting.
+    let wait = is_resumed.then(|| drain::await_health(context));
+    let upgrade = Action::new(summary, script).hint(hint).into();
+    Ok(wait.into_iter().chain([upgrade]).collect())
 }

@@ -1,6 +1,6 @@
-//! Fetches what an upgrade needs while the node still serves.
+//! Fetches what an upgrade needs while the node still serves. It is also the first step of a resumed one.
 
-use super::{STAGED, is_due};
+use super::{STAGED, interrupted, is_due};
 use crate::engine::{BuiltinTask, Context, Resource, Session};
 use crate::error::Result;
 use crate::event::Change;
@@ -28,7 +28,8 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
     files.extend(
         new_kubernetes.then(|| cluster.file_of(&download(context, Artifact::Kubeadm, STAGED))),
     );
-    let mut resources = Vec::from_iter(files.into_iter().map(|file| Resource::task(Fetch(file))));
+    let mut resources = interrupted::mend(context);
+    resources.extend(files.into_iter().map(|file| Resource::task(Fetch(file))));
     if new_kubernetes || kubespray::moves_etcd(context) {
         for mut resource in images::for_version(context)? {
             if let Resource::Action(action) = &mut resource {

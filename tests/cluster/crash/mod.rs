@@ -2,6 +2,7 @@
 //! See docs/reliability.md.
 
 mod fault;
+mod instants;
 mod sweep;
 
 use std::fs;
@@ -31,6 +32,7 @@ const RUNNING: Sweep = Sweep {
         "cp3 Ready healthy",
         "w1 Ready -",
     ],
+    changes: None,
     loses_writes: false,
     replaces_ca: false,
 };
@@ -47,6 +49,7 @@ fn describe(lab: &Lab, hosts: &str) {
 
 const UPGRADE: Sweep = Sweep {
     name: "upgrade",
+    changes: Some("kubelet --version"),
     kubernetes: "1.33.4",
     rewind: None,
     before: |lab| lab.replace("\"1.33.4\"", "\"1.34.3\""),
@@ -68,18 +71,21 @@ fn change_settings(lab: &Lab) {
 
 const RECONFIGURE: Sweep = Sweep {
     name: "reconfigure",
+    changes: Some("grep event-ttl /etc/kubernetes/manifests/kube-apiserver.yaml || true"),
     before: change_settings,
     ..RUNNING
 };
 
 const RENEW: Sweep = Sweep {
     name: "renew",
+    changes: Some("cat /etc/kubernetes/pki/apiserver.crt"),
     command: "cert renew --yes",
     ..RUNNING
 };
 
 const ROTATE_CAS: Sweep = Sweep {
     name: "cas",
+    changes: Some("cat /etc/kubernetes/pki/ca.crt"),
     command: "cert rotate --yes",
     replaces_ca: true,
     ..RUNNING
@@ -87,6 +93,7 @@ const ROTATE_CAS: Sweep = Sweep {
 
 const ROTATE_KEY: Sweep = Sweep {
     name: "key",
+    changes: Some("sha256sum /etc/kubernetes/pki/boot-encryption.yaml"),
     command: "secrets rotate-key --yes",
     victims: PLANES,
     ..RUNNING
@@ -95,6 +102,7 @@ const ROTATE_KEY: Sweep = Sweep {
 /// The disk that fills would not outlast the reboot.
 const REBOOT: Sweep = Sweep {
     name: "reboot",
+    changes: Some("cat /proc/sys/kernel/random/boot_id"),
     command: "node reboot --yes",
     faults: &[Kill, Link, Power],
     ..RUNNING

@@ -36,6 +36,8 @@ pub struct Sweep {
     pub victims: &'static [&'static str],
     /// The rows of `boot status` at the end.
     pub states: &'static [&'static str],
+    /// Shell for cp1 whose output the command must change. A second run must not just give up.
+    pub changes: Option<&'static str>,
     /// The command is meant to drop what is written while it runs.
     pub loses_writes: bool,
     /// The command is meant to replace the CA.
@@ -144,6 +146,8 @@ impl Sweep {
         let served = "! grep -rqsaF /registry/ /var/lib/etcd || cat /etc/kubernetes/pki/ca.crt";
         let (mut ca, had_cluster) = (lab.sh("cp1", served), !acked.is_empty());
         assert_eq!(had_cluster, !ca.is_empty(), "the client cannot write");
+        let outcome = || self.changes.map(|script| lab.sh("cp1", script));
+        let at_first = outcome();
         println!("{}: {fault:?} on {victim}", self.title());
         let in_time = std::thread::scope(|scope| {
             let (running, stopped) = mpsc::channel::<()>();
@@ -174,6 +178,10 @@ impl Sweep {
             first.is_some()
         });
         self.assert_whole(lab);
+        assert!(
+            at_first.is_none() || at_first != outcome(),
+            "nothing has changed"
+        );
         assert!(self.replaces_ca || ca.is_empty() || ca == lab.read("pki/ca.crt").trim());
         let present = lab.sh("cp1", "kubectl get configmaps -o name");
         let is_lost = |name: &&String| {

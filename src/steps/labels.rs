@@ -100,6 +100,13 @@ impl Wanted {
             changes.push(format!("set the label {key}={value}"));
             labels.insert(key.clone(), json!(value));
         }
+        // kubeadm sets it only once, and a restore can take away the Node that had it.
+        let is_registered_plane = self.role_taint.is_some() && node.metadata.name.is_some();
+        let role_label = documents::role_taint().key;
+        if is_registered_plane && !present.contains_key(&role_label) {
+            changes.push(format!("set the label {role_label}"));
+            labels.entry(role_label).or_insert(json!(""));
+        }
         for key in before
             .labels
             .iter()
@@ -225,6 +232,26 @@ mod tests {
             patch["spec"]["taints"],
             json!([{ "key": "theirs", "effect": "NoExecute" }])
         );
+    }
+
+    #[test]
+    fn a_control_plane_that_registered_again_gets_its_role_back() {
+        let role = documents::role_taint().key;
+        let wanted = Wanted {
+            role_taint: Some(false),
+            ..Wanted::default()
+        };
+        let labels_for = |present: Value| {
+            let mut node = node(
+                present,
+                json!([]),
+                json!({ "format": 1, "labels": [], "taints": [] }),
+            );
+            node.metadata.name = Some("cp1".to_owned());
+            wanted.reconcile(&node).unwrap().1["metadata"]["labels"].clone()
+        };
+        assert_eq!(labels_for(json!({})), json!({ &role: "" }));
+        assert_eq!(labels_for(json!({ &role: "" })), json!({}));
     }
 
     #[test]

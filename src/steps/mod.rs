@@ -49,7 +49,7 @@ pub use by_host::Playbooks;
 pub(crate) use cri::crio_pause_image;
 pub use files::render_user_file;
 pub use hosted::pending_requests;
-pub(crate) use network::FUNCTIONS as NETWORK_FUNCTIONS;
+pub(crate) use network::{FUNCTIONS as NETWORK_FUNCTIONS, UNVERIFIED};
 pub(crate) use pki::changes_only_the_folder;
 pub use pki::fetch_admin_conf;
 pub use vip::settings as vip_settings;

@@ -44,12 +44,10 @@ boot_accept() {
 }
 
 # boot_record NAME LABEL, with `sha256sum` lines on stdin. Size, times and inode let a later
-# look trust the files without hashing them again.
+# look trust the files without hashing them again, so the caller must have flushed them.
 boot_record() {
     record=$boot_state/installed/$1
     boot_write "$record.sums" 600
-    # After a power cut, a file with the right size and times must have its content too.
-    cut -c67- "$record.sums" | xargs -d '\n' sync -d
     [ ! -e /sys/fs/selinux/enforce ] || cut -c67- "$record.sums" | boot_label
     cut -c67- "$record.sums" | xargs -d '\n' stat -c '%s %Y %Z %i %a' | boot_write "$record.stat" 600
     printf '%s\n' "$2" | boot_write "$record" 600
@@ -61,7 +59,7 @@ boot_install() {
     mkdir -p "${4%/*}"
     boot_claim "$4"
     # -Z, or the file would keep the cache's SELinux label.
-    { mv -fZT "$boot_cache/$3" "$staged" && chmod 755 "$staged"; } || { rm -f "$staged" && return 1; }
+    { mv -fZT "$boot_cache/$3" "$staged" && chmod 755 "$staged" && sync -d "$staged"; } || { rm -f "$staged" && return 1; }
     mv -fT "$staged" "$4"
     printf '%s  %s\n' "$3" "$4" | boot_record "$1" "$2 $3"
 }
@@ -81,6 +79,7 @@ boot_unpack() (
         printf '%s\n' "$4/${program##*/}"
     done <"$boot_run/unpacked" >"$boot_run/placed"
     xargs -d '\n' chmod 755 <"$boot_run/unpacked"
+    xargs -d '\n' sync -d <"$boot_run/unpacked"
     xargs -d '\n' mv -f -t "$4" <"$boot_run/unpacked"
     xargs -d '\n' sha256sum <"$boot_run/placed" | boot_record "$1" "$2 $3"
     rm -f "$boot_cache/$3"

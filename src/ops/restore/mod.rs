@@ -21,7 +21,7 @@ use crate::pki::{Keyring, Store, random_id};
 use crate::shell::join;
 use crate::steps::reconfigure::{Settings, encryption};
 use crate::steps::restore::{self as steps, Member};
-use crate::steps::{kubespray, playbooks, removal};
+use crate::steps::{UNVERIFIED, kubespray, playbooks, removal};
 
 /// Far above the writes that a cluster may have seen since the backup, should etcd be down.
 const REVISION_MARGIN: u64 = 1_000_000_000;
@@ -236,6 +236,16 @@ async fn plan<'a>(
     acts.extend(
         (!fresh).then(|| steps::publish_cas(config, restored[0].machine, restored[0].node.address)),
     );
+    let is_unfinished = |own: &&Member| !fresh && own.facts.owes(UNVERIFIED);
+    for own in restored.iter().filter(is_unfinished) {
+        env.warn(
+            format!(
+                "{} has steps left from when it joined, or from an earlier restore",
+                own.machine.label()
+            ),
+            Some("run `boot apply` after the restore".to_owned()),
+        );
+    }
     let rest = restored.iter().filter(|_| fresh).chain(&joining);
     let rest = Vec::from_iter(rest.map(|own| own.machine.label().to_owned()));
     if !rest.is_empty() {

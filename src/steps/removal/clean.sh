@@ -134,7 +134,7 @@ delete_crio() {
 stop_units() {
     if [ -e "$boot_state/pending/kubespray-etcd" ]; then
         systemctl disable --now --quiet etcd || true
-        left "Kubespray's etcd.service is stopped, and its data stays"
+        left "Kubespray's etcd.service is stopped, and its data stays in its folder"
     fi
     if claimed /etc/keepalived/keepalived.conf; then
         systemctl disable --now --quiet keepalived || true
@@ -200,6 +200,10 @@ delete_kubernetes() {
     if [ -n "$1" ]; then
         delete "$1" member 'unused-*' 'replaced-*' boot-restore
         delete /etc/kubernetes/pki etcd 'apiserver-etcd-client.*'
+    fi
+    # Under its own name, that data would make this host look like a member of some other cluster.
+    if [ -e "$boot_state/pending/kubespray-etcd" ] && [ -d /var/lib/etcd/member ]; then
+        mv -T /var/lib/etcd/member "/var/lib/etcd/kept-$(date +%s)"
     fi
     delete /etc/kubernetes admin.conf super-admin.conf kubelet.conf bootstrap-kubelet.conf \
         controller-manager.conf scheduler.conf 'tmp/kubeadm-*'

@@ -89,6 +89,11 @@ boot_set_aside() {
 # boot_swap_data NAME
 boot_swap_data() {
     [ -d "$staged/data/member" ] || boot_fail "the unpacked snapshot is gone"
+    # After a power cut between the two renames, the kubelet would start an empty cluster.
+    if [ -d "$data/member" ] && systemctl is-enabled --quiet kubelet; then
+        systemctl disable --quiet --no-reload kubelet
+        sync -f /etc/systemd
+    fi
     boot_set_aside "$1"
     mv -T "$staged/data/member" "$data/member"
     rmdir "$staged/data" "$staged"
@@ -97,7 +102,7 @@ boot_swap_data() {
 
 # boot_start_control_plane URL
 boot_start_control_plane() {
-    systemctl start kubelet
+    systemctl enable --now --quiet kubelet
     began=$(date +%s)
     until boot_etcd /health -m 3 2>/dev/null | grep -q '"health":"true"' && boot_is_ready "$1"; do
         [ $(($(date +%s) - began)) -lt 300 ] || boot_time_out "etcd and $1 were not ready within 5 minutes" \

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
+use tokio::sync::MutexGuard;
+use tokio::time::Instant;
 
 use super::Attempt;
 use super::discovery::Discovery;
@@ -13,6 +15,9 @@ use crate::error::{Kind, Result};
 use crate::event::Change;
 use crate::host::{Remote, etcd};
 use crate::kube::{Kube, is_ready};
+
+/// Long enough for a host that has its programs already to reach its turn.
+const LEARNER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn declare(context: &Context) -> Result<Vec<Resource>> {
     let facts = context.facts;
@@ -71,10 +76,7 @@ impl BuiltinTask for Join {
                 .remote
                 .report
                 .activity("waiting for its turn: control planes join one at a time");
-            turn = Some(
-                run.unless_stopped(async { Ok(run.control_plane_turn.lock().await) })
-                    .await?,
-            );
+            turn = Some(run.unless_stopped(take_turn(session)).await?);
         }
         let kube = run.api.kube().await?;
         let discovery = Discovery::prepare(session, &kube, &record.endpoint).await?;
@@ -117,6 +119,25 @@ impl BuiltinTask for Join {
                 .await?;
         }
         Ok(())
+    }
+}
+
+/// etcd takes one learner at a time. A host whose failed join has left one must go first.
+async fn take_turn<'a>(session: &Session<'a>) -> Result<MutexGuard<'a, ()>> {
+    let (run, node, began) = (session.run, session.node, Instant::now());
+    let is_anothers =
+        |member: &etcd::Member| member.learner && !member.is(&node.name, Some(node.address));
+    loop {
+        let turn = run.control_plane_turn.lock().await;
+        if !run.cluster.config.has_own_etcd() || began.elapsed() > LEARNER_PATIENCE {
+            return Ok(turn);
+        }
+        let members = etcd::members(&run.api.machine().await?.remote().await?).await;
+        if !members.unwrap_or_default().iter().any(is_anothers) {
+            return Ok(turn);
+        }
+        drop(turn);
+        tokio::time::sleep(Duration::from_secs(2)).await;
     }
 }
 

@@ -1,13 +1,22 @@
 # shellcheck shell=sh disable=SC2154
 # Runs kubeadm so that its outcome is on the disk, whatever becomes of boot. Follows lib.sh.
 
+# kubeadm does not flush its files.
+boot_flush_kubeadm() {
+    find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/*.* -type f -exec sync -d {} + 2>/dev/null || true
+}
+
 # boot_logged ARGUMENT...: runs kubeadm. If it fails, this reports why, and leaves that in $error.
 boot_logged() {
     log=$boot_state/kubeadm.log
     # kubeadm would copy these into the control plane's pods and kube-proxy.
     unset http_proxy https_proxy all_proxy no_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY
     rm -f "$boot_run/kubeadm.ok"
+    # A power cut must not take the files of an etcd that has begun to vote, or has upgraded its data.
+    (while sleep 0.5 && [ -e /proc/$$ ]; do boot_flush_kubeadm; done) >/dev/null 2>&1 &
+    flusher=$!
     { kubeadm "$@" && : >"$boot_run/kubeadm.ok"; } 2>&1 | (umask 077 && tee "$log")
+    kill $flusher || true
     grep -o 'unknown field .*' "$log" | sort -u | sed 's/^/@warning kubeadm ignores a key in cluster.toml: /'
     if [ ! -e "$boot_run/kubeadm.ok" ]; then
         error=$({ grep -F '[ERROR' "$log" || grep -i '^error' "$log" || tail -n 1 "$log"; } | head -n 5)
@@ -16,8 +25,8 @@ boot_logged() {
         grep -qF '[ERROR' "$log" || boot_node_errors
         return 1
     fi
-    # kubeadm does not flush its files, and they must be on the disk before boot records them.
-    find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/*.* -type f -exec sync -d {} + || true
+    # They must be on the disk before boot records them.
+    boot_flush_kubeadm
 }
 
 # boot_kubeadm init|join ARGUMENT..., with the configuration on stdin. The caller defines
@@ -43,6 +52,7 @@ boot_kubeadm() {
 
 # boot_clear_attempt init|join: removes what a failed attempt derived from its settings, which
 # may have been mended since. The CAs stay, and so does any etcd data that holds an object.
+# Follows components.sh.
 boot_clear_attempt() {
     [ -e "$boot_state/attempt" ] ||
         boot_fail "the attempt has succeeded meanwhile" "nothing was cleared; run the same command again"
@@ -56,8 +66,11 @@ boot_clear_attempt() {
     for name in $leaves; do
         { [ -s "pki/$name.crt" ] && [ -s "pki/$name.key" ]; } || rm -f "pki/$name.crt" "pki/$name.key"
     done
-    # This etcd may already be a voting member, whose loss could cost the cluster its quorum.
-    [ "$1" = init ] || [ ! -e manifests/etcd.yaml ] || return 0
+    # This etcd may already be a voting member, without which the API that the join needs has no quorum.
+    if [ "$1" = join ] && [ -e manifests/etcd.yaml ]; then
+        boot_wake_kubelet || true
+        return 0
+    fi
     systemctl stop kubepods.slice 2>/dev/null || true
     rm -f admin.conf super-admin.conf controller-manager.conf scheduler.conf kubelet.conf \
         bootstrap-kubelet.conf manifests/etcd.yaml manifests/kube-apiserver.yaml \

@@ -12,6 +12,7 @@ use crate::engine::{Action, BuiltinTask, Context, Definition, Resource, Session,
 use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::Script;
+use crate::steps::reconfigure::COMPONENTS;
 
 pub const STEPS: &[Step] = &[RESET, INIT, JOIN];
 pub(super) const DEFINITIONS: &[Definition] = &[
@@ -56,7 +57,7 @@ fn reset(context: &Context) -> Result<Vec<Resource>> {
     };
     let script = Script::new(
         "clear the failed attempt",
-        format!("{FUNCTIONS}\nboot_clear_attempt {next}"),
+        format!("{COMPONENTS}\n{FUNCTIONS}\nboot_clear_attempt {next}"),
     );
     Ok(vec![Action::new(summary, script).into()])
 }

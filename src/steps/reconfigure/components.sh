@@ -83,6 +83,19 @@ boot_retire() {
     done
 }
 
+# Has the kubelet start the static pods that are down, at once. It takes each exit for a crash, and
+# waits twice as long each time, up to five minutes. It forgets that when it restarts, which stops no container.
+boot_wake_kubelet() {
+    # A new kubelet calls its API server first, so one that waits for etcd would hold etcd up for two minutes.
+    if [ -e $boot_manifests/etcd.yaml ] && [ -z "$(boot_pids etcd)" ] && hanging=$(boot_pids kube-apiserver) &&
+        [ -n "$hanging" ] && ! boot_is_ready "$(boot_probe kube-apiserver)"; then
+        systemctl stop kubelet
+        # shellcheck disable=SC2086 # One argument for each process.
+        kill -KILL $hanging 2>/dev/null || true
+    fi
+    boot_restart restart kubelet
+}
+
 # boot_await NAME [STAMP]: waits until a static pod is healthy. With STAMP, it gives up early on one
 # that keeps exiting since that file was written. If `answered` names a file, that is made once the
 # pod takes requests, healthy or not.
@@ -99,11 +112,9 @@ boot_await() {
             : | boot_write "$answered" 600
         fi
         [ -z "$ready" ] || { boot_killed= && return 0; }
-        # The kubelet takes each kill for a crash, and waits twice as long each time, up to five
-        # minutes. It forgets that when it restarts, which stops no container.
         if [ -n "${boot_killed-}" ] && [ "$(date +%s)" -ge $impatient_at ] && [ -z "$(boot_pids "$1")" ]; then
             boot_killed=
-            boot_restart restart kubelet
+            boot_wake_kubelet
         fi
         logs=$(find /var/log/pods/kube-system_"$1"-*/"$1" -name '*.log' ${2:+-newer "$2"} -printf '%T@ %p\n' 2>/dev/null | sort -n)
         log=${logs##* }

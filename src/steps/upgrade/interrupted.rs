@@ -4,7 +4,7 @@ use super::{STAGED, UNFINISHED};
 use crate::engine::{Action, Context, Resource};
 use crate::host::Script;
 use crate::shell::join;
-use crate::steps::reconfigure::Part;
+use crate::steps::reconfigure::{COMPONENTS, Part};
 use crate::steps::{cri, kubespray};
 
 /// What kubeadm's upgrade may write, beside each part's own file.
@@ -26,7 +26,6 @@ pub(super) fn guard(context: &Context, upgrade: &str) -> String {
     format!(
         "{}
         boot_keep_copies {files}
-        boot_flush_during $$ {files} &
         {upgrade}
         rm -rf --one-file-system \"$copies\"",
         functions()
@@ -44,7 +43,7 @@ pub(super) fn mend(context: &Context) -> Vec<Resource> {
         Resource::from(action)
     });
     let mut resources = Vec::from_iter(revive);
-    let (functions, restart) = (functions(), "boot_restart restart kubelet");
+    let (functions, restart) = (functions(), format!("{COMPONENTS}\nboot_wake_kubelet"));
     let summary = "put back the files that kubeadm left empty or missing, and restart the kubelet";
     let body = format!("{functions}\nboot_restore_lost_files\n{restart}");
     let whole = format!("{functions}\n[ -z \"$(boot_lost_files)\" ]");
@@ -53,11 +52,10 @@ pub(super) fn mend(context: &Context) -> Vec<Resource> {
             .unless(whole)
             .into(),
     );
-    // A kubelet waits up to five minutes to start a pod that has crashed, and forgets that when it
-    // restarts. In the middle of a move, its new files may not be ready to take effect.
+    // In the middle of a move, the kubelet's new files may not be ready to take effect.
     if context.is_control_plane() && !facts.api_ready && !kubespray::is_unmoved(facts) {
         let summary = "restart the kubelet (the API server is down)";
-        resources.push(Action::new(summary, Script::line(restart)).into());
+        resources.push(Action::new(summary, Script::new(summary, restart)).into());
     }
     resources
 }

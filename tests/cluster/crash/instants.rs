@@ -1,4 +1,4 @@
-//! Faults at instants that are too short for the sweep to hit, on a single control plane.
+//! Faults at instants that are too short for the sweep to hit.
 
 mod slow {
     use crate::lab::{Lab, eventually};
@@ -59,6 +59,38 @@ MV
         assert_ne!(certificate(), before.0);
         assert_eq!(flags(), before.1);
         lab.boot("plan --check").ok();
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn joins_resume_with_a_voter_that_is_down_and_a_learner_that_never_started() {
+        let lab = Lab::up("instants-join", "cp1 cp2 cp3 cp4");
+        lab.set(&format!("vip = \"{}\"", lab.addr("vip")));
+        lab.list("cp1 cp2");
+        lab.boot("apply").ok();
+        // As after a power cut between the promotion of cp2's member and the end of its join.
+        lab.sh(
+            "cp2",
+            "echo join >/var/lib/boot/attempt; systemctl stop kubelet; pkill -KILL -x etcd",
+        );
+        lab.boot("apply").ok();
+
+        let learner = format!(
+            r#"cd /etc/kubernetes/pki/etcd
+            curl -fs --cacert ca.crt --cert peer.crt --key peer.key https://127.0.0.1:2379/v3/cluster/member/add \
+                -d '{{"peerURLs": ["https://{}:2380"], "isLearner": true}}'"#,
+            lab.addr("cp4")
+        );
+        lab.list("cp3 cp4");
+        lab.boot(
+            "apply --only packages.install,cri.install,cri.configure,cri.start,kubernetes.install",
+        )
+        .ok();
+        lab.sh("cp1", &learner);
+        // This lets cp3 ask for its turn first.
+        lab.append("[hooks]\npre_kubeadm = ['[ $(hostname) != cp4 ] || sleep 20']");
+        lab.boot("apply").ok();
+        assert_eq!(lab.ready_nodes("cp1"), "cp1 cp2 cp3 cp4");
     }
 
     #[test]

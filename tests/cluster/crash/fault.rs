@@ -106,7 +106,8 @@ pub fn disturb(
     if !runs_after(&mut boot, 900.0, || over() >= steps)
         || !runs_after(&mut boot, since.as_secs_f64(), || over() > steps)
     {
-        boot.wait().unwrap();
+        let status = boot.wait().unwrap();
+        assert!(status.success(), "it failed with no fault:\n{}", so_far());
         return None;
     }
     let lines = so_far();

@@ -14,6 +14,7 @@ mod roll_back;
 mod root_dir;
 mod selinux;
 mod units;
+mod upgrade;
 
 use std::path::Path;
 use std::process::Command;

@@ -57,6 +57,7 @@ pub const UNFINISHED: &str = DRAINED;
 /// Holds the new kubeadm until it is installed, and copies of the files that it rewrites.
 /// `/var` may forbid running programs.
 pub(super) const STAGED: &str = "/usr/local/lib/boot-upgrade";
+const RETRY: &str = include_str!("retry.sh");
 const HASTEN: &str = include_str!("hasten.sh");
 const LIMIT: Duration = Duration::from_secs(30 * 60);
 
@@ -120,7 +121,7 @@ fn kubeadm(context: &Context) -> Result<Vec<Resource>> {
     };
     let generated = Part::all(context).into_iter().map(Part::generated);
     let is_resumed = record.control_plane && context.facts.owes(UNFINISHED);
-    let mut upgrade = format!("boot_logged {}", join(&arguments));
+    let mut upgrade = format!("{RETRY}\nboot_upgrade {}", join(&arguments));
     if record.control_plane {
         // kubeadm's upgrade would renew in place, where a fault can part a certificate from its key.
         let renew = certificates::renew_with_kubeadm(context, record);

@@ -50,7 +50,10 @@ struct Ready(Lab, bool);
 impl Sweep {
     /// Runs every trial, so that one sweep finds all that it can.
     pub fn run(&self) {
-        let (seed, only) = (setting("SWEEP_SEED").unwrap_or(1), setting("SWEEP_TRIAL"));
+        let (seed, only) = (
+            setting("SWEEP_SEED").unwrap_or(1),
+            std::env::var("SWEEP_TRIAL"),
+        );
         let rounds = setting("SWEEP_ROUNDS").unwrap_or(1);
         let first = self.fresh(false);
         (self.before)(&first.0);
@@ -63,7 +66,10 @@ impl Sweep {
             .flat_map(|fault| (0..rounds).map(move |round| (*fault, round)));
         for (fault, round) in faults {
             let number = round * 10 + fault as u64;
-            if only.is_some_and(|only| only != number) {
+            if only
+                .as_ref()
+                .is_ok_and(|only| !only.split(',').any(|one| one == number.to_string()))
+            {
                 continue;
             }
             // Without the title, every sweep would have the same victims and moments.

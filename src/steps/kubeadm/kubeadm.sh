@@ -13,10 +13,13 @@ boot_logged() {
     unset http_proxy https_proxy all_proxy no_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY
     rm -f "$boot_run/kubeadm.ok"
     # A power cut must not take the files of an etcd that has begun to vote, or has upgraded its data.
-    (while sleep 0.5 && [ -e /proc/$$ ]; do boot_flush_kubeadm; done) >/dev/null 2>&1 &
-    flusher=$!
+    flusher=
+    if [ "$1" != init ] && [ -e /etc/kubernetes/pki/ca.key ]; then
+        (while sleep 0.5 && [ -e /proc/$$ ]; do boot_flush_kubeadm; done) >/dev/null 2>&1 &
+        flusher=$!
+    fi
     { kubeadm "$@" && : >"$boot_run/kubeadm.ok"; } 2>&1 | (umask 077 && tee "$log")
-    kill $flusher || true
+    [ -z "$flusher" ] || kill "$flusher" || true
     grep -o 'unknown field .*' "$log" | sort -u | sed 's/^/@warning kubeadm ignores a key in cluster.toml: /'
     if [ ! -e "$boot_run/kubeadm.ok" ]; then
         error=$({ grep -F '[ERROR' "$log" || grep -i '^error' "$log" || tail -n 1 "$log"; } | head -n 5)

@@ -205,7 +205,8 @@ impl<'a> schedule::Host<'a> for LiveHost<'_> {
     async fn assist<T>(&self, batch: &[Due<'a>], work: impl Future<Output = T>) -> T {
         let (run, mut lane) = (self.run, None);
         let heavy = to_run(batch).any(|due| due.step.heavy);
-        if heavy && !self.duties.founder && !run.head_start.is_open() {
+        let goes_first = self.duties.founder || run.gathering.expects(self.machine.label());
+        if heavy && !goes_first && !run.head_start.is_open() {
             (self.machine.report).activity("letting the first control plane go first");
             let follow = async { Ok(run.head_start.follow(PATIENCE).await) };
             // The first step is the one to say that the run was stopped.

@@ -7,6 +7,7 @@ mod builtin_task;
 mod compare;
 mod context;
 mod failure;
+mod gathering;
 mod head_start;
 mod job;
 mod live;

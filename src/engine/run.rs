@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::gathering::Gathering;
 use super::head_start::HeadStart;
 use super::schedule::{Options, Playbook};
 use super::{Api, Cluster, Context, Duties, Filter, Machine, Node, Pins, Stop, View, proxy_env};
@@ -31,6 +32,7 @@ pub struct Run {
     /// `--parallel`.
     slots: Semaphore,
     pub(crate) head_start: HeadStart,
+    pub(crate) gathering: Gathering,
     /// The settings for a host that keeps its own runtime, with `runtime = "any"`.
     external: OnceLock<Config>,
     /// A host has been disrupted since the view's Nodes were read.
@@ -59,6 +61,7 @@ impl Run {
             control_planes: OnceLock::new(),
             slots: Semaphore::new(parallel.clamp(1, Semaphore::MAX_PERMITS)),
             head_start: HeadStart::default(),
+            gathering: Gathering::default(),
             view: Mutex::new(Arc::new(view)),
             unfinished: watch::Sender::new(0),
             stop: Stop::new(interrupt),

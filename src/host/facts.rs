@@ -14,6 +14,9 @@ use crate::error::Result;
 use crate::pki::Certificate;
 use crate::release::Arch;
 
+/// With a digest after it, the file that lists the etcd members of an unfinished joint start.
+pub(crate) const FIRST_MEMBERS: &str = "/var/lib/boot/pending/first-members-";
+
 #[derive(Clone, Default)]
 pub struct Facts {
     pub hostname: String,
@@ -190,6 +193,12 @@ impl Facts {
     /// Whether work that follows a join, such as `network`, has yet to succeed.
     pub fn owes(&self, work: &str) -> bool {
         self.exists(&format!("/var/lib/boot/pending/{work}"))
+    }
+
+    /// That file, if the host began to start together with other control planes and has not finished.
+    pub(crate) fn first_members(&self) -> Option<&str> {
+        let mut paths = self.paths.iter().map(String::as_str);
+        paths.find(|path| self.attempt.is_some() && path.starts_with(FIRST_MEMBERS))
     }
 
     /// Whether the host is a control plane in the middle of `boot cert rotate`.

@@ -20,6 +20,7 @@ mod shared_pki;
 pub(crate) use distro::missing_kernel_modules;
 pub use distro::{Family, Helper, Updates};
 pub(crate) use encryption::Keys;
+pub(crate) use facts::FIRST_MEMBERS;
 pub use facts::{Address, Facts, Os, UnitState};
 pub use in_force::InForce;
 pub use lock::{Holder, HostLock, LockMode};

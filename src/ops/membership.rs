@@ -140,7 +140,9 @@ pub fn founder(candidates: &[Candidate], has_served: bool) -> Result<Option<usiz
     }
     let unfinished_init =
         |facts: &Facts| facts.attempt.as_ref().is_some_and(|attempt| attempt.init);
-    let founder = match with(&Facts::has_cluster_state)[..] {
+    let begun = with(&|facts| facts.has_cluster_state() || facts.first_members().is_some());
+    let start_of = |at: &usize| candidates[*at].facts.and_then(Facts::first_members);
+    let founder = match begun[..] {
         [] if has_served => {
             return Err(Error::failed("this folder's cluster has run before, but no listed control plane holds it")
                 .because("an empty cluster under the same CA would make surviving kubelets stop their pods")
@@ -148,6 +150,18 @@ pub fn founder(candidates: &[Candidate], has_served: bool) -> Result<Option<usiz
         }
         [] => candidates.iter().position(|candidate| candidate.selected),
         [only] if with(&unfinished_init).contains(&only) => Some(only),
+        // They began one etcd between them, so any of them can go on with it.
+        [first, ..]
+            if start_of(&first).is_some()
+                && begun.iter().all(|at| start_of(at) == start_of(&first)) =>
+        {
+            Some(
+                *begun
+                    .iter()
+                    .find(|at| candidates[**at].selected)
+                    .unwrap_or(&first),
+            )
+        }
         _ => {
             return Err(Error::failed("the control planes hold unfinished joins, and none holds the cluster")
                 .with_hint("list the control plane that they were joining, or use `boot etcd restore FILE` or `boot cluster reset`"));

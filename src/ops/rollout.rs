@@ -18,7 +18,7 @@ use super::request::Request;
 use crate::engine::schedule::{
     self, Due, Group, Host, Listed, Options, Playbook, Proposal, Site, to_run,
 };
-use crate::engine::{Duties, Failure, Impact, LiveHost, Machine, Run, Traffic};
+use crate::engine::{Duties, Failure, Impact, LiveHost, Machine, Run, Step, Traffic};
 use crate::error::Result;
 use crate::host::etcd;
 use crate::steps::{self, preflight};
@@ -169,6 +169,20 @@ impl<'a> Rollout<'a> {
         Ok((found, Group::Worker))
     }
 
+    /// A plan with two ways to join offers to start with the founder, and to join otherwise.
+    fn expect_at_the_start(&self, label: &str, plan: &[Due]) {
+        let ways = Vec::from_iter((0..plan.len()).filter(|at| plan[*at].step.joins));
+        let [start, join] = ways[..] else {
+            return;
+        };
+        self.run.api.count_on([label.to_owned()]);
+        // A step that the user has put before the join, or left out, must not be overtaken.
+        let is_users = |due: &Due| due.skipped || matches!(due.step.step, Step::User(_));
+        if !plan[start..=join].iter().any(is_users) && self.planes.len() <= self.request.parallel {
+            self.run.gathering.expect(label);
+        }
+    }
+
     fn warn_of_the_rest(&self) {
         for plane in self.fleet.control_planes.iter().filter(|own| !own.selected) {
             if let Err(error) = &plane.found {
@@ -238,6 +252,8 @@ impl<'a> Site<'a> for Rollout<'a> {
         if host.duties.founder {
             let opens: Vec<Traffic> = to_run(&plan).filter_map(|due| due.step.opens).collect();
             self.run.head_start.begin(&opens);
+        } else {
+            self.expect_at_the_start(host.machine.label(), &plan);
         }
         Ok((host, plan))
     }
@@ -308,7 +324,9 @@ impl<'a> Site<'a> for Rollout<'a> {
         run.host_done();
         if Some(machine.label()) == self.founder {
             run.head_start.open(Traffic::Open);
+            run.gathering.founder_leaves();
         }
+        run.gathering.leave(machine.label());
         if index < self.planes.len() {
             run.api.withdraw(machine.label());
         } else {

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::event::Change;
 use crate::host::{PKI_FOLDER, Remote, Script, etcd, read_keyring, read_pki};
 use crate::local;
-use crate::pki::{Certificate, Keyring, Kubeconfig, SHARED};
+use crate::pki::{Certificate, Keyring, Kubeconfig, SHARED, Store};
 
 pub(super) const STEPS: &[Definition] = &[
     Definition::new(
@@ -29,10 +29,15 @@ pub(crate) fn changes_only_the_folder(step: &str) -> bool {
     step == DOWNLOAD
 }
 
-fn kubeadm_files() -> impl Iterator<Item = &'static str> {
-    SHARED
-        .into_iter()
-        .filter(|name| !name.starts_with("kubelet-ca"))
+/// The keys that kubeadm needs on every control plane.
+pub(super) fn shared_files(pki: &Store) -> Vec<File> {
+    let names = SHARED.into_iter();
+    let files = names.filter(|name| !name.starts_with("kubelet-ca"));
+    let files = files.filter_map(|name| {
+        let file = File::new(format!("{PKI_FOLDER}/{name}"), pki.get(name)?).secret();
+        Some(file.mode(if name.ends_with(".crt") { 0o644 } else { 0o600 }))
+    });
+    files.collect()
 }
 
 fn upload(context: &Context) -> Result<Vec<Resource>> {
@@ -42,19 +47,12 @@ fn upload(context: &Context) -> Result<Vec<Resource>> {
             "upload the shared PKI (known after kubeadm.init)".to_owned(),
         )]);
     }
-    let files = kubeadm_files().filter_map(|name| {
-        let file = File::new(format!("{PKI_FOLDER}/{name}"), pki.get(name)?).secret();
-        let mode = if name.ends_with(".crt") { 0o644 } else { 0o600 };
-        // A member's own copy may be a renewed one.
-        Some(
-            File {
-                keep_existing: member,
-                ..file.mode(mode)
-            }
-            .into(),
-        )
+    // A member's own copy may be a renewed one.
+    let files = shared_files(pki).into_iter().map(|file| File {
+        keep_existing: member,
+        ..file
     });
-    Ok(files.collect())
+    Ok(files.map(Resource::from).collect())
 }
 
 fn download(context: &Context) -> Result<Vec<Resource>> {

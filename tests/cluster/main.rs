@@ -39,6 +39,7 @@ mod safety;
 mod security;
 #[path = "../support/mod.rs"]
 mod support;
+mod together;
 mod upgrade;
 mod vm;
 mod vm_vagrant;

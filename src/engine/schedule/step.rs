@@ -78,6 +78,8 @@ pub(crate) struct Definition {
     pub heavy: bool,
     /// Once the first control plane has done it, the other hosts may do this much.
     pub opens: Option<Traffic>,
+    /// It is one of the ways for a host other than the founder to become a member.
+    pub joins: bool,
 }
 
 impl Definition {
@@ -98,6 +100,7 @@ impl Definition {
             required: false,
             heavy: false,
             opens: None,
+            joins: false,
         }
     }
 
@@ -134,6 +137,11 @@ impl Definition {
 
     pub const fn opens(mut self, traffic: Traffic) -> Self {
         self.opens = Some(traffic);
+        self
+    }
+
+    pub const fn joins(mut self) -> Self {
+        self.joins = true;
         self
     }
 

@@ -94,6 +94,42 @@ fn a_failed_start_is_resumed_where_it_began() {
 }
 
 #[test]
+fn a_joint_start_goes_on_from_any_host_that_has_its_list() {
+    let began = |list: &str| {
+        let mut facts = facts(State::FailedInit).unwrap();
+        facts
+            .paths
+            .insert(format!("{}{list}", crate::host::FIRST_MEMBERS));
+        facts
+    };
+    let decide = |hosts: &[(&Facts, bool)]| {
+        let candidates = hosts.iter().map(|(facts, selected)| Candidate {
+            label: "cp",
+            selected: *selected,
+            facts: Some(facts),
+        });
+        founder(&Vec::from_iter(candidates), false).ok()
+    };
+    let (blank, a, b) = (&Facts::default(), &began("a"), &began("b"));
+    let alone = &facts(State::FailedInit).unwrap();
+    let mut only_the_list = began("a");
+    only_the_list.paths.remove("/var/lib/etcd/member");
+    assert_eq!(
+        decide(&[(blank, true), (a, true), (a, true)]),
+        Some(Some(1))
+    );
+    assert_eq!(decide(&[(a, false), (a, true)]), Some(Some(1)));
+    assert_eq!(
+        decide(&[(blank, true), (&only_the_list, true)]),
+        Some(Some(1))
+    );
+    assert_eq!(decide(&[(blank, true), (a, false), (a, false)]), None);
+    assert_eq!(decide(&[(a, true), (b, true)]), None);
+    assert_eq!(decide(&[(a, true), (alone, true)]), None);
+    assert_eq!(decide(&[(alone, true), (a, true)]), None);
+}
+
+#[test]
 fn a_lost_cluster_points_to_a_restore() {
     let error = decide(&[(State::Blank, true)], true).unwrap_err();
     assert!(error.hint.as_ref().unwrap().contains("etcd restore"));

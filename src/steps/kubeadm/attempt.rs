@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{FUNCTIONS, documents};
+use crate::config::{Table, merge};
 use crate::engine::{Cluster, Context, Session};
 use crate::error::Result;
 use crate::host::{Record, Script, etcd};
@@ -32,6 +33,47 @@ const LEFTOVERS: [&str; 13] = [
     "Port-10257",
     "Port-10259",
 ];
+
+/// The phases of `kubeadm init`.
+const INIT_PHASES: [&str; 14] = [
+    "preflight",
+    "certs",
+    "kubeconfig",
+    "etcd",
+    "control-plane",
+    "kubelet-start",
+    "wait-control-plane",
+    "upload-config",
+    "upload-certs",
+    "mark-control-plane",
+    "bootstrap-token",
+    FINALIZE,
+    "addon",
+    "show-join-command",
+];
+/// `boot_end_attempt` does its work, without restarting the kubelet.
+const FINALIZE: &str = "kubelet-finalize";
+
+/// Which phases one run of `kubeadm init` has. The folder's own `skipPhases` still count.
+pub(super) enum Phases<'a> {
+    Only(&'a [&'a str]),
+    AllBut(&'a [&'a str]),
+}
+
+impl Phases<'_> {
+    pub fn of(&self, documents: &[Value]) -> Vec<Value> {
+        let skipped = match self {
+            Self::Only(kept) => {
+                Vec::from_iter(INIT_PHASES.into_iter().filter(|own| !kept.contains(own)))
+            }
+            Self::AllBut(skipped) => [skipped, &[FINALIZE][..]].concat(),
+        };
+        let mut documents = documents.to_vec();
+        let skip = Table::from_iter([("skipPhases".to_owned(), json!(skipped))]);
+        merge(&mut documents[0], &skip);
+        documents
+    }
+}
 
 pub struct Attempt {
     pub record: Record,
@@ -95,6 +137,28 @@ impl Attempt {
         documents: &[Value],
         flags: &[&str],
     ) -> Result<()> {
+        let (begin, kubeadm) = (self.begin(verb), self.kubeadm(verb, documents, flags));
+        (self.script(session, verb, &[&begin, first, &kubeadm, &self.end()])).await
+    }
+
+    /// Shell that marks the host, before kubeadm leaves anything on it.
+    pub(super) fn begin(&self, verb: &str) -> String {
+        let owed = (self.then_owed.iter()).map(|work| format!(": >{}\n", pending(work)));
+        format!(
+            "{check}
+            echo {verb} | boot_write /var/lib/boot/attempt 600
+            {record}
+            {owed}{former_cas}
+            sync -d /var/lib/boot /var/lib/boot/pending",
+            check = self.check,
+            former_cas = self.former_cas,
+            record = self.record.script(),
+            owed = owed.collect::<String>(),
+        )
+    }
+
+    /// Shell that runs kubeadm.
+    pub(super) fn kubeadm(&self, verb: &str, documents: &[Value], flags: &[&str]) -> String {
         let mut arguments: Vec<String> = flags.iter().map(|flag| (*flag).to_owned()).collect();
         let mut documents = documents.to_vec();
         if self.ignored == ["all"] {
@@ -106,34 +170,28 @@ impl Attempt {
                 self.ignored.join(",")
             ));
         }
-        let owed = self
-            .then_owed
-            .iter()
-            .map(|work| format!(": >{}\n", pending(work)));
-        let body = format!(
-            "{FUNCTIONS}\n{SEAL}
-            {check}
-            boot_succeeded() {{ boot_keep_last_good {sealed}; }}
-            echo {verb} | boot_write /var/lib/boot/attempt 600
-            {record}
-            {owed}{former_cas}
-            sync -d /var/lib/boot /var/lib/boot/pending
-            {first}
-set --
-{waivers}
-            {config} | boot_kubeadm {verb} {arguments} \"$@\"",
-            waivers = self.waivers,
-            check = self.check,
-            former_cas = self.former_cas,
-            record = self.record.script(),
-            sealed = join(&self.sealed),
-            owed = owed.collect::<String>(),
-            config = emit(to_yaml(&documents)),
-            arguments = join(&arguments),
-        );
+        let (config, arguments) = (emit(to_yaml(&documents)), join(&arguments));
+        format!(
+            "set --\n{}\n{config} | boot_kubeadm {verb} {arguments} \"$@\"",
+            self.waivers
+        )
+    }
+
+    /// Shell that makes the host a member.
+    pub(super) fn end(&self) -> String {
+        format!("boot_end_attempt {}", join(&self.sealed))
+    }
+
+    /// Runs these pieces of shell as a unit, which outlasts the link.
+    pub(super) async fn script(
+        &self,
+        session: &Session<'_>,
+        verb: &str,
+        parts: &[&str],
+    ) -> Result<()> {
         let script = Script::new(
             format!("kubeadm {verb} --config /run/boot/kubeadm.yaml"),
-            body,
+            format!("{FUNCTIONS}\n{SEAL}\n{}", parts.join("\n")),
         );
         let ran = session.remote.run(&script.detached(LIMIT)).await;
         ran.map_err(|error| {

@@ -36,7 +36,8 @@ pub fn declare(context: &Context) -> Result<Vec<Resource>> {
         maybe_registered: facts.record.is_some() || context.registered().is_some() || unseen,
         lacks_etcd: context.is_control_plane()
             && context.config.has_own_etcd()
-            && !facts.exists(sign),
+            && !facts.exists(sign)
+            && facts.first_members().is_none(),
         registered: context.registered().is_some(),
         etcd_added: facts.attempt.is_some() && context.is_control_plane(),
     };
@@ -97,11 +98,12 @@ impl BuiltinTask for Join {
         }
         session.remote.report.activity("joining");
         // The next control plane need not wait for this one's API server, only for its etcd.
+        // An etcd that votes already is yet to be restarted, so that host keeps its turn.
         let hand_on = async {
-            if turn.is_some() {
+            if turn.is_some() && !self.etcd_added {
                 until_etcd_votes(&session.remote).await;
+                turn.take();
             }
-            turn.take();
             std::future::pending().await
         };
         let documents = [document];

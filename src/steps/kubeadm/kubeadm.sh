@@ -32,8 +32,7 @@ boot_logged() {
     boot_flush_kubeadm
 }
 
-# boot_kubeadm init|join ARGUMENT..., with the configuration on stdin. The caller defines
-# boot_succeeded, for what must be on the disk before the attempt counts as over.
+# boot_kubeadm init|join ARGUMENT..., with the configuration on stdin.
 boot_kubeadm() {
     config=$boot_run/kubeadm.yaml
     trap 'rm -f "$config"' EXIT
@@ -48,8 +47,19 @@ boot_kubeadm() {
         fi
         exit 1
     fi
-    boot_succeeded
-    rm -f "$boot_state/attempt" "$boot_state/attempt.error"
+}
+
+# boot_end_attempt SEALED-FILE...: makes the host a member. Follows last_good.sh.
+boot_end_attempt() {
+    # The kubelet has moved the certificate that init embedded to the file that it renews. kubeadm's
+    # own phase for this restarts the kubelet, which then holds back new pods' probes for 10 seconds.
+    renewed=/var/lib/kubelet/pki/kubelet-client-current.pem login=/etc/kubernetes/kubelet.conf
+    if [ -e $renewed ] && grep -qs client-key-data: $login; then
+        pointed=$(sed -E "s,(client-(certificate|key))-data:.*,\1: $renewed," $login)
+        printf '%s\n' "$pointed" | boot_write $login 600
+    fi
+    boot_keep_last_good "$@"
+    rm -f "$boot_state/attempt" "$boot_state/attempt.error" "$boot_state"/pending/first-members-*
     sync -d "$boot_state"
 }
 
@@ -59,7 +69,8 @@ boot_kubeadm() {
 boot_clear_attempt() {
     [ -e "$boot_state/attempt" ] ||
         boot_fail "the attempt has succeeded meanwhile" "nothing was cleared; run the same command again"
-    echo "$1" | boot_write "$boot_state/attempt" 600
+    together=$(find "$boot_state/pending" -name 'first-members-*')
+    [ -n "$together" ] || echo "$1" | boot_write "$boot_state/attempt" 600
     ! systemctl cat kubelet >/dev/null 2>&1 || systemctl stop kubelet
     cd /etc/kubernetes 2>/dev/null || return 0
     leaves="apiserver apiserver-etcd-client apiserver-kubelet-client front-proxy-client
@@ -87,6 +98,8 @@ boot_clear_attempt() {
         [ "$1" = join ] || { [ -s "pki/${pair%:*}" ] && [ -s "pki/${pair#*:}" ]; } ||
             rm -f "pki/${pair%:*}" "pki/${pair#*:}"
     done
+    # A member that began with others may have voted, and they may hold objects that it lacks.
+    [ -z "$together" ] || [ ! -d /var/lib/etcd/member/wal ] || return 0
     if [ -d /var/lib/etcd/member ]; then
         found=0
         grep -rqaF /registry/ /var/lib/etcd/member || found=$?

@@ -5,9 +5,11 @@ mod discovery;
 pub mod documents;
 mod join;
 pub mod objects;
+mod together;
 pub mod v1beta3;
 
-use self::attempt::Attempt;
+use self::attempt::{Attempt, Phases};
+use self::together::Together;
 use crate::engine::{Action, BuiltinTask, Context, Definition, Resource, Session, Step, Traffic};
 use crate::error::{Error, Result};
 use crate::event::Change;
@@ -18,7 +20,13 @@ pub const STEPS: &[Step] = &[RESET, INIT, JOIN];
 pub(super) const DEFINITIONS: &[Definition] = &[
     Definition::of(RESET),
     Definition::of(INIT).opens(Traffic::Open),
-    Definition::of(JOIN),
+    Definition::new(
+        "kubeadm.start-together",
+        "Starts a new cluster's further control planes together with the first",
+        together::declare,
+    )
+    .joins(),
+    Definition::of(JOIN).joins(),
 ];
 
 const RESET: Step = Step::new(
@@ -34,6 +42,7 @@ const JOIN: Step = Step::new(
 );
 
 pub(super) const FUNCTIONS: &str = include_str!("kubeadm.sh");
+const INIT_FLAGS: &[&str] = &["--skip-token-print"];
 
 fn reset(context: &Context) -> Result<Vec<Resource>> {
     let Some(attempt) = &context.facts.attempt else {
@@ -50,7 +59,8 @@ fn reset(context: &Context) -> Result<Vec<Resource>> {
     {
         summary += &format!(" (it failed with: {})", error.trim());
     }
-    let next = if context.duties.founder {
+    // An etcd that others count on keeps running until the host starts again.
+    let next = if context.duties.founder && context.facts.first_members().is_none() {
         "init"
     } else {
         "join"
@@ -67,25 +77,28 @@ fn init(context: &Context) -> Result<Vec<Resource>> {
     if !needed {
         return Ok(Vec::new());
     }
-    Ok(vec![Resource::task(Init(Attempt::new(context)?))])
+    Ok(vec![Resource::task(Init(Together::new(context)?))])
 }
 
-struct Init(Attempt);
+struct Init(Together);
 
 impl BuiltinTask for Init {
     fn changes(&self) -> Vec<Change> {
-        vec![
-            Change::new("start the cluster")
-                .with_diff("", &crate::template::to_yaml(&self.0.record.applied)),
-        ]
+        vec![Change::new("start the cluster").with_diff(
+            "",
+            &crate::template::to_yaml(&self.0.attempt.record.applied),
+        )]
     }
 
     async fn run(&self, session: &Session<'_>) -> Result<()> {
-        others_are_still_blank(session).await?;
-        let documents = &self.0.record.applied;
-        self.0
-            .run(session, "", "init", documents, &["--skip-token-print"])
-            .await?;
+        let attempt = &self.0.attempt;
+        if !self.0.has_begun() {
+            others_are_still_blank(session).await?;
+        }
+        if !self.0.lead(session).await? {
+            let documents = Phases::AllBut(&[]).of(&attempt.record.applied);
+            (attempt.run(session, "", "init", &documents, INIT_FLAGS)).await?;
+        }
         session
             .run
             .api_is_up(session.machine, session.node, &session.facts)

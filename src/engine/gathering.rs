@@ -18,6 +18,8 @@ struct State {
     /// etcd's `initial-cluster`, which is empty if the founder starts alone.
     members: Option<String>,
     founder_has_left: bool,
+    /// The host that has taken over the duties of a founder that failed.
+    stand_in: Option<String>,
 }
 
 #[derive(Default)]
@@ -45,6 +47,14 @@ impl Gathering {
     pub fn founder_leaves(&self) {
         self.name_members("");
         self.0.send_modify(|state| state.founder_has_left = true);
+    }
+
+    pub fn stand_in(&self, host: &str) {
+        (self.0).send_modify(|state| state.stand_in = Some(host.to_owned()));
+    }
+
+    pub fn is_stand_in(&self, host: &str) -> bool {
+        self.0.borrow().stand_in.as_deref() == Some(host)
     }
 
     /// Offers `keys`, and waits up to `patience` for the others. Returns the entries of those that

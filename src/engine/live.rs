@@ -148,6 +148,13 @@ impl<'a> schedule::Host<'a> for LiveHost<'_> {
             return Err(Error::failed(message).with_hint("run the same command again"));
         }
         self.facts = facts;
+        if self.facts.is_member() && self.run.gathering.is_stand_in(self.machine.label()) {
+            self.duties = Duties {
+                founder: true,
+                lead: true,
+                courier: true,
+            };
+        }
         // kubeadm may have finished while the link was down.
         if self.facts.is_member() && self.facts.api_ready && !self.run.api.is_up() {
             let (run, machine) = (self.run, &self.machine);

@@ -175,7 +175,7 @@ pub fn founder(candidates: &[Candidate], has_served: bool) -> Result<Option<usiz
         ))
         .with_hint(format!(
             "finish it with `boot apply --limit {}`",
-            candidates[at].label
+            start_of(&at).map_or(candidates[at].label, |_| "control-plane")
         ))),
         None => Err(no_cluster_yet()),
     }

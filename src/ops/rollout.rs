@@ -252,6 +252,11 @@ impl<'a> Site<'a> for Rollout<'a> {
         if host.duties.founder {
             let opens: Vec<Traffic> = to_run(&plan).filter_map(|due| due.step.opens).collect();
             self.run.head_start.begin(&opens);
+            // With its start left out, the waits for it would never end.
+            if !opens.contains(&Traffic::Open) {
+                self.run.gathering.founder_leaves();
+                self.run.api.withdraw(host.machine.label());
+            }
         } else {
             self.expect_at_the_start(host.machine.label(), &plan);
         }

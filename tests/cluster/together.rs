@@ -62,9 +62,8 @@ mod slow {
 
     /// Cuts the host off from etcd's peers, or lets it reach them again.
     fn peers(lab: &Lab, host: &str, verb: &str) {
-        let rule = format!(
-            "for end in sport dport; do ip rule {verb} ipproto 6 $end 2380 prohibit; done"
-        );
+        let rule =
+            format!("for end in sport dport; do ip rule {verb} ipproto 6 $end 2380 prohibit; done");
         lab.sh(host, &rule);
     }
 
@@ -88,7 +87,10 @@ mod slow {
         peers(&lab, "cp3", "del");
         lab.boot("apply").ok();
         await_states(&lab, &HEALTHY);
-        lab.sh("cp3", "kubectl get configmap kept");
+        lab.sh(
+            "cp3",
+            "kubectl get configmap kept; [ ! -e /etc/kubernetes/super-admin.conf ]",
+        );
         lab.boot("plan --check").ok();
     }
 
@@ -97,11 +99,11 @@ mod slow {
     fn two_serve_without_the_founder() {
         let lab = impatient("together-founder");
         peers(&lab, "cp1", "add");
-        let mut boot = lab.watch("apply");
-        // What follows waits for the add-ons, which were the founder's to deploy.
-        boot.until("node.ready");
-        boot.kill();
-        lab.boot("apply --limit cp2 --limit cp3").ok();
+        lab.boot("apply").exits(1).says("cp1: kubeadm.init failed");
+        assert_eq!(
+            lab.read("pki/ca.crt").trim(),
+            lab.sh("cp1", "cat /etc/kubernetes/pki/ca.crt")
+        );
         assert_eq!(lab.ready_nodes("cp2"), "cp2 cp3");
         lab.sh("cp2", "kubectl create configmap kept");
         peers(&lab, "cp1", "del");

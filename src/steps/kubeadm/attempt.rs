@@ -9,6 +9,7 @@ use crate::config::{Table, merge};
 use crate::engine::{Cluster, Context, Session};
 use crate::error::Result;
 use crate::host::{Record, Script, etcd};
+use crate::kube::items;
 use crate::shell::{emit, join};
 use crate::steps::reconfigure::{SEAL, Settings, UNKNOWN_KEYS, sealed_files};
 use crate::steps::{hooks, network, pending};
@@ -62,7 +63,11 @@ pub(super) enum Phases<'a> {
 
 impl Phases<'_> {
     pub fn of(&self, documents: &[Value]) -> Vec<Value> {
+        // Only kubeadm's own phase follows the kubelet's certificate to another folder.
+        let mut flags = items(&documents[0], "/nodeRegistration/kubeletExtraArgs").iter();
+        let is_moved = flags.any(|flag| flag["name"] == "cert-dir");
         let skipped = match self {
+            Self::AllBut(skipped) if is_moved => skipped.to_vec(),
             Self::Only(kept) => {
                 Vec::from_iter(INIT_PHASES.into_iter().filter(|own| !kept.contains(own)))
             }

@@ -7,13 +7,13 @@ use serde_json::json;
 use tokio::sync::MutexGuard;
 use tokio::time::Instant;
 
-use super::Attempt;
 use super::discovery::Discovery;
+use super::{Attempt, DROP_SUPER_ADMIN};
 use crate::config::{Table, merge};
 use crate::engine::{BuiltinTask, Context, Resource, Session};
 use crate::error::{Kind, Result};
 use crate::event::Change;
-use crate::host::{Remote, etcd};
+use crate::host::{Remote, Script, etcd};
 use crate::kube::{Kube, is_ready};
 
 /// Long enough for a host that has its programs already to reach its turn.
@@ -86,6 +86,10 @@ impl BuiltinTask for Join {
             let own = (record.name.as_str(), Some(session.node.address));
             etcd::remove_stale(&member, &run.cluster.folder, own, self.etcd_added).await?;
         }
+        if self.etcd_added {
+            // It would report Ready again before kubeadm looks. Its pods run on, and kubeadm starts it.
+            (session.remote.run(&Script::line("systemctl stop kubelet"))).await?;
+        }
         if self.maybe_registered {
             make_way(&kube, &record.name).await?;
         }
@@ -107,8 +111,9 @@ impl BuiltinTask for Join {
             std::future::pending().await
         };
         let documents = [document];
+        let files = format!("{}\n{DROP_SUPER_ADMIN}", discovery.files);
         let joined = tokio::select! {
-            joined = self.attempt.run(session, &discovery.files, "join", &documents, &[]) => joined,
+            joined = self.attempt.run(session, &files, "join", &documents, &[]) => joined,
             never = hand_on => never,
         };
         if turn.is_some() && joined.as_ref().is_err_and(|error| error.kind == Kind::Link) {

@@ -42,6 +42,8 @@ const JOIN: Step = Step::new(
 );
 
 pub(super) const FUNCTIONS: &str = include_str!("kubeadm.sh");
+/// Only a founder keeps the login that no role binding limits.
+const DROP_SUPER_ADMIN: &str = "rm -f /etc/kubernetes/super-admin.conf";
 const INIT_FLAGS: &[&str] = &["--skip-token-print"];
 
 fn reset(context: &Context) -> Result<Vec<Resource>> {

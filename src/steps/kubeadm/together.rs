@@ -1,5 +1,5 @@
-//! Starts the control planes of a new cluster together, as etcd's first members. The reasons for
-//! each stage are in docs/architecture.md.
+//! Starts the control planes of a new cluster together, as etcd's first members. docs/architecture.md
+//! says why a fault at each stage is safe.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::attempt::{Attempt, Phases};
-use super::{INIT_FLAGS, documents};
+use super::{DROP_SUPER_ADMIN, INIT_FLAGS, documents};
 use crate::config::{Config, Table, merge};
 use crate::engine::{BuiltinTask, Context, File, Resource, Session};
 use crate::error::{Error, Kind, Result};
@@ -253,12 +253,10 @@ impl BuiltinTask for Start {
             true => String::new(),
             false => own.init(Phases::Only(&["upload-config", "bootstrap-token", "addon"])),
         };
-        // As after a join, only the founder keeps the login that no role binding limits.
-        let parts = [
-            &in_its_stead,
-            "rm -f /etc/kubernetes/super-admin.conf",
-            &own.attempt.end(),
-        ];
+        let parts = [&in_its_stead, DROP_SUPER_ADMIN, &own.attempt.end()];
+        if !in_its_stead.is_empty() {
+            run.gathering.stand_in(session.machine.label());
+        }
         own.attempt.script(session, "init", &parts).await?;
         (run.api_is_up(session.machine, session.node, &session.facts)).await
     }

@@ -104,7 +104,7 @@ impl<'a> Member<'a> {
     /// With the record of a `first` control plane, the host is left as one whose `kubeadm init` was cut short, which `apply`
     /// finishes on top of the data.
     pub fn swap<'w>(self, archive: &Archive, aside: &str, first: Option<&Record>) -> Act<'w> {
-        let mut body = self.encryption(archive, aside);
+        let mut body = self.forget_first_members() + &self.encryption(archive, aside);
         if let Some(record) = first {
             body += "echo init | boot_write /var/lib/boot/attempt 600\n";
             body += &(record.script() + "\n");
@@ -124,7 +124,7 @@ impl<'a> Member<'a> {
 
     /// For a host that is not a member, and will join the restored cluster.
     pub fn clear<'w>(self, archive: &Archive, aside: &str) -> Option<Act<'w>> {
-        let mut body = self.encryption(archive, aside);
+        let mut body = self.forget_first_members() + &self.encryption(archive, aside);
         if self.facts.has_control_plane_state() {
             // It was joining the old etcd cluster.
             body += &format!(
@@ -139,6 +139,14 @@ impl<'a> Member<'a> {
                 "make it ready to join the restored cluster",
                 script,
             )
+        })
+    }
+
+    /// Hosts that kept the list of an unfinished start would begin an empty etcd beside the restored one.
+    fn forget_first_members(&self) -> String {
+        let list = self.facts.first_members().map(crate::shell::quote);
+        list.map_or(String::new(), |list| {
+            format!("rm {list}\nsync -d /var/lib/boot/pending\n")
         })
     }
 

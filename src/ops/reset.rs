@@ -111,8 +111,10 @@ async fn is_our_etcd_member(env: &Env, machine: &Machine, facts: &Facts) -> Resu
     };
     match identity.check(role, facts) {
         Ok(()) => {
-            let never_served =
-                !lock.has_served() && facts.attempt.as_ref().is_some_and(|attempt| attempt.init);
+            // One that began with others votes in their etcd, whatever became of its own start.
+            let began_alone = facts.first_members().is_none()
+                && facts.attempt.as_ref().is_some_and(|attempt| attempt.init);
+            let never_served = began_alone && !lock.has_served();
             Ok(record.control_plane && facts.has_control_plane_state() && !never_served)
         }
         // Our record beside another CA: someone has since joined the host elsewhere by hand.

@@ -124,6 +124,10 @@ mod slow {
         let login = "--kubeconfig /etc/kubernetes/super-admin.conf";
         lab.sh("cp3", &format!("kubectl {login} create configmap kept"));
 
+        lab.boot("node reset --target cp2 --yes")
+            .exits(1)
+            .says("no other control plane has finished starting");
+
         // The founder comes back blank. It must not start a second cluster.
         lab.lab("add cp1");
         lab.boot("node forget-key cp1").ok();
@@ -134,6 +138,33 @@ mod slow {
         await_states(&lab, &HEALTHY);
         lab.sh("cp1", "kubectl get configmap kept");
         lab.boot("plan --check").ok();
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn a_backup_is_restored_over_an_unfinished_start() {
+        let lab = three_planes("together-restore", "");
+        lab.boot("apply").ok();
+        lab.sh("cp1", "kubectl create configmap kept");
+        let archive = lab.folder.join("own.tar.gz");
+        lab.boot(&format!("etcd backup {}", archive.display())).ok();
+        lab.sh("cp1", "kubectl create configmap later");
+        for host in PLANES {
+            let members = PLANES.map(|own| format!("{own}=https://{}:2380", lab.addr(own)));
+            let unfinish = "cd /var/lib/boot; echo init >attempt; tee pending/first-members-0";
+            lab.sh(host, &format!("echo {} | ({unfinish})", members.join(",")));
+        }
+        lab.boot(&format!("etcd restore {} --yes", archive.display()))
+            .ok();
+        await_states(&lab, &HEALTHY);
+        for host in PLANES {
+            let server = format!("--server https://{}:6443", lab.addr(host));
+            let names = lab.sh(host, &format!("kubectl {server} get configmaps -o name"));
+            assert!(
+                names.contains("kept") && !names.contains("later"),
+                "{names}"
+            );
+        }
     }
 
     #[test]

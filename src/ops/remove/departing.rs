@@ -89,6 +89,13 @@ impl<'a> Departing<'a> {
             .control_planes
             .iter()
             .filter(|plane| plane.machine.label() != self.label);
+        let mut found = rest.clone().filter_map(|plane| plane.found.as_ref().ok());
+        if found.any(|own| own.facts.first_members().is_some()) {
+            let hint = "finish with `boot apply`, or give the cluster up with `boot cluster reset`";
+            return Err(
+                Error::failed("no other control plane has finished starting").with_hint(hint),
+            );
+        }
         let causes: Vec<_> = rest
             .filter_map(|plane| plane.found.as_ref().err())
             .collect();

@@ -241,12 +241,7 @@ impl BuiltinTask for Start {
             .remote
             .report
             .activity("waiting for the first control plane");
-        let founder_is_done = async {
-            tokio::select! {
-                _ = run.api.machine() => Ok(()),
-                () = run.gathering.until_founder_leaves() => Ok(()),
-            }
-        };
+        let founder_is_done = unless_served(session, run.gathering.until_founder_leaves());
         run.unless_stopped(founder_is_done).await?;
         let _turn = run.control_plane_turn.lock().await;
         let in_its_stead = match run.api.is_up() {
@@ -274,11 +269,23 @@ impl Start {
             return Ok(String::new());
         }
         report.activity("waiting for the first control plane");
-        if let Some(keys) = gathering.keys().await {
+        if let Some(keys) = unless_served(session, gathering.keys()).await? {
             own.prepare(session, "join", &keys).await?;
             gathering.report_ready(label, &own.entry);
         }
-        Ok(gathering.members().await)
+        unless_served(session, gathering.members()).await
+    }
+}
+
+/// Ends a wait for the founder once the API serves, or no host is left to bring it up.
+async fn unless_served<T: Default>(
+    session: &Session<'_>,
+    wait: impl Future<Output = T>,
+) -> Result<T> {
+    tokio::select! {
+        biased;
+        ended = wait => Ok(ended),
+        served = session.run.api.machine() => served.map(|_| T::default()),
     }
 }
 

@@ -125,6 +125,10 @@ impl<'a> Member<'a> {
     /// For a host that is not a member, and will join the restored cluster.
     pub fn clear<'w>(self, archive: &Archive, aside: &str) -> Option<Act<'w>> {
         let mut body = self.forget_first_members() + &self.encryption(archive, aside);
+        if self.facts.first_members().is_some() {
+            // With these and no list, the host would pass for the holder of another cluster.
+            body += "rm -f /etc/kubernetes/admin.conf /etc/kubernetes/kubelet.conf /etc/kubernetes/manifests/kube-apiserver.yaml\n";
+        }
         if self.facts.has_control_plane_state() {
             // It was joining the old etcd cluster.
             body += &format!(

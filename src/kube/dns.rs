@@ -18,7 +18,7 @@ const HURRY_LIMIT: usize = 10;
 const GRACE_POLLS: usize = 4;
 const REUSE: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct DnsPod {
     pub node: String,
     pub address: String,

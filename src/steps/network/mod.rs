@@ -126,21 +126,28 @@ impl Verify {
         }
     }
 
+    async fn servers(&self, session: &Session<'_>, kube: &Kube) -> Result<Vec<DnsPod>> {
+        if !self.dns {
+            return Ok(Vec::new());
+        }
+        session.remote.report.activity("waiting for a DNS pod");
+        session.run.dns.ready_pods(kube).await
+    }
+
     /// False if the cluster's DNS has nowhere to run yet.
     async fn prove(&self, session: &Session<'_>, kube: &Kube, pod: Option<&Pod>) -> Result<bool> {
-        let report = &session.remote.report;
-        let mut servers = Vec::new();
-        if self.dns {
-            report.activity("waiting for a DNS pod");
-            servers = session.run.dns.ready_pods(kube).await?;
+        let mut servers = self.servers(session, kube).await?;
+        let mut tried = query(session, pod, &servers).await;
+        if tried
+            .as_ref()
+            .is_err_and(|error| error.message.contains("DNS pod"))
+        {
+            // Just after a restore, the API still has pods at the addresses that they had in the backup.
+            let now = self.servers(session, kube).await?;
+            if now != servers {
+                (tried, servers) = (query(session, pod, &now).await, now);
+            }
         }
-        let body = [
-            FUNCTIONS.to_owned(),
-            calls(session, pod, &servers).join("\n"),
-        ];
-        report.activity("trying a pod and DNS");
-        let script = Script::new("find the pod, and query DNS from it", body.concat());
-        let tried = session.remote.run(&script.within(LIMIT)).await;
         let nodes: BTreeSet<&str> = servers.iter().map(|pod| pod.node.as_str()).collect();
         let nodes = Vec::from_iter(nodes).join(", ");
         match tried {
@@ -150,6 +157,13 @@ impl Verify {
             tried => tried.map(|()| !self.dns || !servers.is_empty()),
         }
     }
+}
+
+async fn query(session: &Session<'_>, pod: Option<&Pod>, servers: &[DnsPod]) -> Result<()> {
+    let body = FUNCTIONS.to_owned() + &calls(session, pod, servers).join("\n");
+    session.remote.report.activity("trying a pod and DNS");
+    let script = Script::new("find the pod, and query DNS from it", body);
+    session.remote.run(&script.within(LIMIT)).await
 }
 
 /// By a policy, a quota or a webhook.
